@@ -1,0 +1,226 @@
+//! Finds an attempt's place in the journal: by what is asked and how often, never by when.
+
+use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use bytes::Bytes;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::Context;
+use crate::record::{self, Cursor, Entry, Mark, Slot};
+use crate::{Digest, Error, Reason, StepKind, Usage};
+
+#[derive(Clone, Copy)]
+pub(super) struct Section {
+    outermost: Digest,
+    salt: Digest,
+}
+
+#[derive(Default)]
+pub(super) struct Position {
+    pub(super) cursor: Cursor,
+    /// The outermost sections that this attempt has entered.
+    entered: BTreeSet<Digest>,
+}
+
+pub(super) struct Place {
+    pub(super) entry: Digest,
+    /// Whether an earlier run of this section got here and then committed.
+    pub(super) committed: bool,
+}
+
+impl Position {
+    /// Fails if a committed intent was not reached again.
+    pub(super) fn check_reached(&self) -> Result<(), Error> {
+        let missed = self.cursor.marks.values().filter(|mark| mark.reached < mark.committed);
+        match missed.filter_map(|mark| mark.intent.as_ref()).next() {
+            None => Ok(()),
+            Some(tool) => Err(Error::new(
+                Reason::Diverged,
+                format_args!(
+                    "the agent asked for `{tool}` before it was suspended, and on running again did \
+                     not ask for it with the same arguments; restore the earlier code or prompt and \
+                     retry, or cancel"
+                ),
+            )),
+        }
+    }
+
+    /// The cursor that the next attempt starts from.
+    pub(super) fn into_cursor(self) -> Cursor {
+        let mut cursor = self.cursor;
+        let open: BTreeSet<_> = cursor.sections.iter().map(|(_, salt)| *salt).collect();
+        cursor.marks.retain(|_, mark| {
+            mark.committed = mark.committed.max(mark.reached);
+            open.contains(&mark.section)
+        });
+        cursor
+    }
+}
+
+impl Context {
+    /// Runs code that can [`wait`](Self::wait) in the middle. Gives `None` if it is waiting: then
+    /// suspend, and on resuming enter the section again under the same name.
+    ///
+    /// The code then runs again from its start. Up to where it had come, it is told what it was told
+    /// before, reads memory as it was, and stages nothing twice. If it does not ask again for an
+    /// intent that it committed, the key stalls as [`Reason::Diverged`] and nothing new is staged.
+    pub async fn section<T, F>(&self, name: &str, code: impl FnOnce(Self) -> F) -> Result<Option<T>, Error>
+    where
+        F: Future<Output = Result<T, Error>>,
+    {
+        let section = self.enter(Digest::of(&("section", name)));
+        let result = match code(Self { shared: self.shared.clone(), section: Some(section) }).await {
+            Err(Error::Waiting) => return Ok(None),
+            result => result,
+        };
+        let mut staged = self.shared.staged.lock();
+        staged.journal.cursor.sections.retain(|(_, salt)| *salt != section.salt);
+        result.map(Some)
+    }
+
+    fn enter(&self, name: Digest) -> Section {
+        if let Some(outer) = self.section {
+            return Section { salt: self.place(&name, None).entry, ..outer };
+        }
+        let open = {
+            let Position { cursor, entered } = &mut self.shared.staged.lock().journal;
+            let mut open = cursor.sections.iter().filter(|(open, _)| *open == name);
+            open.find(|(_, salt)| entered.insert(*salt)).map(|(_, salt)| *salt)
+        };
+        let salt = open.unwrap_or_else(|| {
+            let salt = self.place(&name, None).entry;
+            let position = &mut self.shared.staged.lock().journal;
+            position.entered.insert(salt);
+            position.cursor.sections.push((name, salt));
+            salt
+        });
+        Section { outermost: salt, salt }
+    }
+
+    /// Counts one more occurrence of a request.
+    pub(super) fn place(&self, request: &impl Serialize, intent: Option<&str>) -> Place {
+        let request = Digest::of(&(self.section.map(|section| section.salt), request));
+        let cursor = &mut self.shared.staged.lock().journal.cursor;
+        let (count, committed) = match self.section {
+            None => (cursor.counts.entry(request).or_default(), 0),
+            Some(section) => {
+                let mark = cursor.marks.entry(request).or_insert_with(|| Mark {
+                    section: section.outermost,
+                    intent: intent.map(Into::into),
+                    committed: 0,
+                    reached: 0,
+                });
+                (&mut mark.reached, mark.committed)
+            }
+        };
+        let occurrence = std::mem::replace(count, *count + 1);
+        Place { entry: Digest::of(&(request, occurrence)), committed: occurrence < committed }
+    }
+
+    pub(super) fn entry_slot(&self, place: &Place) -> Slot {
+        Slot::Entry(self.id().number(), place.entry)
+    }
+
+    pub(super) fn encode_entry(&self, bytes: &[u8]) -> Bytes {
+        record::encode(&Entry { commits: self.shared.start.commits, bytes })
+    }
+
+    pub(super) async fn find_entry(&self, place: &Place) -> Result<Option<Bytes>, Error> {
+        if !(self.shared.start.journaled || place.committed) {
+            return Ok(None);
+        }
+        let Some(stored) = self.load(&self.entry_slot(place)).await? else { return Ok(None) };
+        Ok(Some(stored.slice_ref(record::decode::<Entry>(&stored)?.bytes)))
+    }
+
+    async fn record(&self, place: &Place, bytes: &[u8], usage: Option<Usage>) -> Result<(), Error> {
+        let recorded = self.shared.host.record(self.entry_slot(place), self.encode_entry(bytes), usage);
+        recorded.await.map_err(|error| self.latch(error))
+    }
+
+    /// The journaled value of a request, or else what `live` gives. The flag says which.
+    pub(super) async fn journaled<T: Serialize + DeserializeOwned>(
+        &self,
+        request: &impl Serialize,
+        live: impl Future<Output = T>,
+    ) -> Result<(T, bool), Error> {
+        let place = self.place(request, None);
+        if let Some(bytes) = self.find_entry(&place).await? {
+            return Ok((record::decode(&bytes)?, true));
+        }
+        let value = live.await;
+        self.record(&place, &record::encode(&value), None).await?;
+        Ok((value, false))
+    }
+
+    /// For model clients: looks in the journal for the reply to the request with this digest.
+    pub async fn model_call(&self, request: Digest) -> Result<Lookup<'_>, Error> {
+        let place = self.place(&("model", request), None);
+        if let Some(reply) = self.find_entry(&place).await? {
+            self.shared.host.step(StepKind::ModelReplayed);
+            return Ok(Lookup::Replayed(reply));
+        }
+        let _call = Tally::new(&self.shared.calls);
+        Ok(Lookup::Missing(ModelCall { ctx: self, place, _call, paying: None, delayed: false }))
+    }
+}
+
+/// What the journal has for a model request.
+pub enum Lookup<'a> {
+    /// The reply's raw bytes.
+    Replayed(Bytes),
+    /// Nothing, so the provider must be asked.
+    Missing(ModelCall<'a>),
+}
+
+/// A model call that has no reply yet. While it exists, the attempt's timeout does not run.
+pub struct ModelCall<'a> {
+    ctx: &'a Context,
+    place: Place,
+    _call: Tally<'a>,
+    paying: Option<Tally<'a>>,
+    delayed: bool,
+}
+
+impl ModelCall<'_> {
+    /// Call this right before each send. It fails if a budget is spent.
+    pub async fn permit(&mut self) -> Result<(), Error> {
+        match self.ctx.shared.host.permit_model_call().await {
+            Ok(()) => self.paying = Some(Tally::new(&self.ctx.shared.paying)),
+            Err(error @ Error::Failed(_)) => return Err(error),
+            Err(error) => return Err(self.ctx.latch(error)),
+        }
+        Ok(())
+    }
+
+    /// Reports a passing fault. Only the first becomes a step, so an outage does not fill the trace.
+    pub fn delayed(&mut self, cause: &str) {
+        self.paying = None;
+        if !std::mem::replace(&mut self.delayed, true) {
+            self.ctx.shared.host.step(StepKind::ModelDelayed { cause: cause.into() });
+        }
+    }
+
+    /// Stores the reply and charges it. Call this before parsing, so that a bad reply is kept too.
+    pub async fn record(self, reply: &[u8], usage: Usage) -> Result<(), Error> {
+        self.ctx.record(&self.place, reply, Some(usage)).await
+    }
+}
+
+/// Counts itself for as long as it lives.
+pub(super) struct Tally<'a>(&'a AtomicU32);
+
+impl<'a> Tally<'a> {
+    pub(super) fn new(count: &'a AtomicU32) -> Self {
+        count.fetch_add(1, Relaxed);
+        Self(count)
+    }
+}
+
+impl Drop for Tally<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Relaxed);
+    }
+}

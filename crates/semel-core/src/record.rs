@@ -1,0 +1,170 @@
+//! The stored formats that all runners share.
+//!
+//! A record is one version byte, then [postcard](https://postcard.jamesmunns.com/wire-format).
+//! Postcard stores no names, so the order of fields and variants in a stored type is its format.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::{ActivationId, Digest, Error, Event, IntentId, Json};
+
+/// The version that this build writes, and the newest that it reads.
+pub const VERSION: u8 = 1;
+
+/// Bytes that are not a record that this build can read.
+#[derive(Debug, thiserror::Error)]
+pub enum RecordError {
+    /// A later release wrote it.
+    #[error("a stored record has format {0}, and this build reads up to {VERSION}; upgrade Semel")]
+    Newer(u8),
+    /// It is damaged.
+    #[error("a stored record is damaged or missing; restore the data folder from a backup")]
+    Damaged,
+}
+
+impl From<RecordError> for Error {
+    fn from(error: RecordError) -> Self {
+        Self::new(crate::Reason::Unreadable, error)
+    }
+}
+
+/// Appends a value's postcard form.
+pub(crate) fn append(mut bytes: Vec<u8>, value: &impl Serialize) -> Vec<u8> {
+    postcard::to_io(value, &mut bytes).expect("stored types have known lengths");
+    bytes
+}
+
+/// A value as a record.
+pub fn encode(value: &impl Serialize) -> Bytes {
+    let size = postcard::experimental::serialized_size(value).unwrap_or_default();
+    let mut bytes = Vec::with_capacity(1 + size);
+    bytes.push(VERSION);
+    append(bytes, value).into()
+}
+
+/// Reads a record.
+pub fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, RecordError> {
+    match bytes.split_first() {
+        Some((&VERSION, body)) => postcard::from_bytes(body).map_err(|_| RecordError::Damaged),
+        Some((&version, _)) if version > VERSION => Err(RecordError::Newer(version)),
+        _ => Err(RecordError::Damaged),
+    }
+}
+
+/// Where a record lives. A runner maps each slot to a place in its own storage.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Slot {
+    /// An activation's [`Admitted`] event, by the activation's number.
+    Event(u64),
+    /// A journal [`Entry`] of an activation.
+    Entry(u64, Digest),
+    /// An activation's latest [`Suspension`].
+    Suspension(u64),
+    /// The [`Trimmed`] ranges of one commit of an activation.
+    Trimmed(u64, u32),
+    /// An [`Intent`](crate::Intent).
+    Intent(IntentId),
+    /// An intent's [`Verdict`](crate::Verdict).
+    Verdict(IntentId),
+    /// An intent's [`Answer`](crate::Answer).
+    Answer(IntentId),
+    /// A [`Json`] value in memory, by generation and name.
+    Value(u64, String),
+    /// A [`List`] in memory, by generation and name.
+    List(u64, String),
+    /// A [`Json`] item of a list, by generation, name and index.
+    Item(u64, String, u64),
+    /// A [`Ticket`](crate::machine::Ticket) in this key's queue, by position.
+    Queued(u64),
+    /// The [`Json`] data of one of this key's timers.
+    Timer(String),
+}
+
+/// An accepted event.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Admitted {
+    /// Its activation.
+    pub id: ActivationId,
+    /// The agent that it is for.
+    pub agent: Arc<str>,
+    /// The event.
+    pub event: Event,
+}
+
+/// Something that an activation was told.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Entry<'a> {
+    /// How many commits came before it. A fresh retry drops the entries that no commit followed.
+    pub commits: u32,
+    /// What it was told.
+    #[serde(serialize_with = "as_bytes")]
+    pub bytes: &'a [u8],
+}
+
+// Serde would otherwise write a slice one byte at a time.
+fn as_bytes<S: serde::Serializer>(bytes: &&[u8], to: S) -> Result<S::Ok, S::Error> {
+    to.serialize_bytes(bytes)
+}
+
+/// The indexes of a list's items. An index is never used twice, so an item never changes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct List {
+    /// The first item.
+    pub start: u64,
+    /// One past the last item.
+    pub end: u64,
+}
+
+/// Items that a commit cut from a list. The journal refers to items by index and holds no copy, so
+/// they are deleted only when retention removes the activation that cut them.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Trimmed {
+    /// The generation of memory.
+    pub generation: u64,
+    /// The list's name.
+    pub name: String,
+    /// The items.
+    pub items: List,
+}
+
+/// A pause in an activation.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Suspension {
+    pub(crate) next: Next,
+    pub(crate) cursor: Cursor,
+    pub(crate) waits: Vec<IntentId>,
+}
+
+/// What follows once all the waits are answered.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Next {
+    /// The agent resumes from this snapshot.
+    Resume(Json),
+    /// The agent has already completed, with this output.
+    Output(Json),
+}
+
+/// How far an activation has come through its journal.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Cursor {
+    /// How often each request was made outside any section. Counting goes on after a suspension.
+    pub(crate) counts: BTreeMap<Digest, u32>,
+    /// The sections that will run again, by name, with the salt of their requests.
+    pub(crate) sections: Vec<(Digest, Digest)>,
+    /// The requests made inside those sections. Counting starts again at each attempt.
+    pub(crate) marks: BTreeMap<Digest, Mark>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Mark {
+    /// The salt of the outermost section.
+    pub(crate) section: Digest,
+    /// The tool, if the request is an intent.
+    pub(crate) intent: Option<String>,
+    pub(crate) committed: u32,
+    #[serde(skip)]
+    pub(crate) reached: u32,
+}

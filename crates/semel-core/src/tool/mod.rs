@@ -1,0 +1,180 @@
+//! Tools: what they are, and the two types that keep side effects out of an attempt.
+
+mod handler;
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use handler::{Call, Handler, Reconciled, ToolError, Typed};
+use serde::{Deserialize, Serialize};
+
+use crate::{Approval, Json, Limits, Schema};
+
+const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// What a model is told about a tool, and the bounds on a call of it.
+#[derive(Clone, Debug)]
+pub struct ToolSpec {
+    /// Unique among an agent's tools.
+    pub name: String,
+    /// What it does and when to use it.
+    pub description: String,
+    /// Its arguments.
+    pub parameters: Schema,
+    /// The time for one call. Default 60 seconds.
+    pub timeout: Duration,
+    /// Calls that run at once, over all keys. Default 256.
+    pub max_concurrency: NonZeroUsize,
+}
+
+impl ToolSpec {
+    /// A description with the default bounds.
+    pub fn new(name: &str, description: &str, parameters: Schema) -> Self {
+        Self {
+            name: name.into(),
+            description: description.into(),
+            parameters,
+            timeout: Duration::from_secs(60),
+            max_concurrency: const { NonZeroUsize::new(256).unwrap() },
+        }
+    }
+}
+
+/// The terms on which a side effect runs. They are stored with each intent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Effect {
+    /// For how long the receiver recognises a repeated intent id. Within this window an effect in
+    /// doubt is sent again. Default: it does not, and the effect becomes unknown.
+    pub idempotency_window: Option<Duration>,
+    /// Whether a person must approve it first.
+    pub approval: Option<Approval>,
+    /// How soon after its commit or approval it must start. Default 24 hours.
+    pub expiry: Duration,
+    /// How long it may stay unknown before the agent is told so. Default 24 hours.
+    pub unknown_timeout: Duration,
+}
+
+impl Default for Effect {
+    fn default() -> Self {
+        Self { idempotency_window: None, approval: None, expiry: DAY, unknown_timeout: DAY }
+    }
+}
+
+impl Effect {
+    /// The terms of a tool whose receiver recognises a repeated intent id for 24 hours.
+    pub fn idempotent() -> Self {
+        Self { idempotency_window: Some(DAY), ..Self::default() }
+    }
+}
+
+/// A [`ReadTool`] or an [`EffectTool`], with its types erased.
+#[derive(Clone)]
+pub struct Tool {
+    spec: Arc<ToolSpec>,
+    effect: Option<Effect>,
+    handler: Arc<dyn Handler>,
+}
+
+impl Tool {
+    /// Its description and bounds.
+    pub fn spec(&self) -> &ToolSpec {
+        &self.spec
+    }
+
+    /// Its terms, or `None` if it is read-only.
+    pub fn effect(&self) -> Option<Effect> {
+        self.effect
+    }
+
+    /// Validates arguments, and gives them in the final form that is shown and run.
+    pub fn check(&self, arguments: &Json, limits: &Limits) -> Result<Json, String> {
+        limits.check_depth("the arguments object", arguments).map_err(|error| error.to_string())?;
+        self.spec.parameters.check(arguments)?;
+        self.handler.finalize(arguments)
+    }
+
+    /// For runners only: the code behind the tool.
+    #[doc(hidden)]
+    pub fn handler(&self) -> &dyn Handler {
+        &*self.handler
+    }
+
+    /// The read-only tool that this is, if it is one.
+    pub fn as_read(&self) -> Option<ReadTool> {
+        self.effect.is_none().then(|| ReadTool(self.clone(), PhantomData))
+    }
+
+    /// The side-effect tool that this is, if it is one.
+    pub fn as_effect(&self) -> Option<EffectTool> {
+        self.effect.is_some().then(|| EffectTool(self.clone(), PhantomData))
+    }
+}
+
+impl fmt::Debug for Tool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Tool").field("name", &self.spec.name).field("effect", &self.effect).finish()
+    }
+}
+
+/// A tool that changes nothing, so [`Context::read`](crate::Context::read) may run it inline.
+pub struct ReadTool<A = Json, O = Json>(pub(crate) Tool, PhantomData<fn(A) -> O>);
+
+/// A tool that changes something. It runs only from a committed intent: see
+/// [`Context::act`](crate::Context::act).
+pub struct EffectTool<A = Json>(pub(crate) Tool, PhantomData<fn(A)>);
+
+impl<A, O> ReadTool<A, O> {
+    /// A read-only tool. `#[tool]` writes this call for a function.
+    pub fn new(spec: ToolSpec, handler: impl Handler) -> Self {
+        Self(Tool { spec: Arc::new(spec), effect: None, handler: Arc::new(handler) }, PhantomData)
+    }
+
+    /// Changes its description or bounds.
+    #[must_use]
+    pub fn configure(mut self, change: impl FnOnce(&mut ToolSpec)) -> Self {
+        change(Arc::make_mut(&mut self.0.spec));
+        self
+    }
+}
+
+impl<A> EffectTool<A> {
+    /// A side-effect tool. `#[tool]` writes this call for a function.
+    pub fn new(spec: ToolSpec, effect: Effect, handler: impl Handler) -> Self {
+        let handler = Arc::new(handler);
+        Self(Tool { spec: Arc::new(spec), effect: Some(effect), handler }, PhantomData)
+    }
+
+    /// Changes its description, bounds or terms.
+    #[must_use]
+    pub fn configure(mut self, change: impl FnOnce(&mut ToolSpec, &mut Effect)) -> Self {
+        change(Arc::make_mut(&mut self.0.spec), self.0.effect.get_or_insert_default());
+        self
+    }
+}
+
+impl<A, O> Clone for ReadTool<A, O> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone(), PhantomData)
+    }
+}
+
+impl<A> Clone for EffectTool<A> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone(), PhantomData)
+    }
+}
+
+impl<A, O> From<ReadTool<A, O>> for Tool {
+    fn from(tool: ReadTool<A, O>) -> Self {
+        tool.0
+    }
+}
+
+impl<A> From<EffectTool<A>> for Tool {
+    fn from(tool: EffectTool<A>) -> Self {
+        tool.0
+    }
+}
