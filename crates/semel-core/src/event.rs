@@ -122,7 +122,9 @@ pub enum EventError {
     #[error("an event must be a JSON object, in curly brackets")]
     NotAnObject,
     /// It lacks the field that holds its key.
-    #[error("the event has no {0:?} field; add it, or set the agent's `key` to the field that groups your events")]
+    #[error(
+        "the event has no {0:?} field; add it, or set the agent's `key` to the field that groups your events"
+    )]
     NoKey(String),
     /// Its key or id is of another type.
     #[error("the event's {0:?} field must be a string or an integer")]
@@ -153,10 +155,12 @@ impl Event {
             return Err(EventError::NotAnObject);
         }
         let bad = |field: &String| EventError::BadField(field.clone());
-        let key = data.field(&settings.key).ok_or_else(|| EventError::NoKey(settings.key.clone()))?;
+        let key =
+            data.field(&settings.key).ok_or_else(|| EventError::NoKey(settings.key.clone()))?;
         let key = Key::from_json(&key).ok_or_else(|| bad(&settings.key))?;
         let id = data.field(&settings.id).filter(|id| !id.is_null());
-        let id = id.map(|id| EventId::from_json(&id).ok_or_else(|| bad(&settings.id))).transpose()?;
+        let id =
+            id.map(|id| EventId::from_json(&id).ok_or_else(|| bad(&settings.id))).transpose()?;
         let event = Self { key, id, data };
         event.check(&settings.limits)?;
         Ok(event)

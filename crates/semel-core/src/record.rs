@@ -47,8 +47,31 @@ pub fn encode(value: &impl Serialize) -> Bytes {
 
 /// Reads a record.
 pub fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, RecordError> {
+    postcard::from_bytes(body(bytes)?).map_err(|_| RecordError::Damaged)
+}
+
+/// Adds a value to a record that holds many, one after another. Start with an empty `record`.
+pub fn push(record: &mut Vec<u8>, value: &impl Serialize) {
+    if record.is_empty() {
+        record.push(VERSION);
+    }
+    *record = append(std::mem::take(record), value);
+}
+
+/// Reads a record that [`push`] made.
+pub fn decode_all<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<Vec<T>, RecordError> {
+    let (mut rest, mut values) = (body(bytes)?, Vec::new());
+    while !rest.is_empty() {
+        let (value, after) = postcard::take_from_bytes(rest).map_err(|_| RecordError::Damaged)?;
+        values.push(value);
+        rest = after;
+    }
+    Ok(values)
+}
+
+fn body(bytes: &[u8]) -> Result<&[u8], RecordError> {
     match bytes.split_first() {
-        Some((&VERSION, body)) => postcard::from_bytes(body).map_err(|_| RecordError::Damaged),
+        Some((&VERSION, body)) => Ok(body),
         Some((&version, _)) if version > VERSION => Err(RecordError::Newer(version)),
         _ => Err(RecordError::Damaged),
     }

@@ -108,7 +108,12 @@ pub struct LimitError(pub(crate) String);
 
 impl LimitError {
     /// Checks `size` bytes against the limit called `setting`.
-    pub fn check(what: impl fmt::Display, size: u64, setting: &str, limit: ByteSize) -> Result<(), Self> {
+    pub fn check(
+        what: impl fmt::Display,
+        size: u64,
+        setting: &str,
+        limit: ByteSize,
+    ) -> Result<(), Self> {
         if size <= limit.as_u64() {
             return Ok(());
         }

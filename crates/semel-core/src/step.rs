@@ -107,7 +107,9 @@ impl fmt::Display for StepKind {
             Self::ToolRead { tool, replayed: true } => write!(f, "read {tool} (replayed)"),
             Self::Suspended { waits } => write!(f, "suspended ({waits} open)"),
             Self::ApprovalRequested { tool, .. } => write!(f, "approval requested for {tool}"),
-            Self::ApprovalEscalated { deadline, .. } => write!(f, "approval escalated until {deadline}"),
+            Self::ApprovalEscalated { deadline, .. } => {
+                write!(f, "approval escalated until {deadline}")
+            }
             Self::ApprovalClosed { verdict, .. } => write!(f, "approval {verdict}"),
             Self::EffectStarted { tool, .. } => write!(f, "effect {tool} started"),
             Self::EffectDelayed { cause, .. } => write!(f, "effect delayed: {cause}"),

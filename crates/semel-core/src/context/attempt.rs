@@ -45,11 +45,17 @@ impl Attempt {
         let ctx = &self.0;
         let (latched, journal, mut commit) = {
             let staged = &mut *ctx.shared.staged.lock();
-            (staged.latched.take(), std::mem::take(&mut staged.journal), std::mem::take(&mut staged.commit))
+            (
+                staged.latched.take(),
+                std::mem::take(&mut staged.journal),
+                std::mem::take(&mut staged.commit),
+            )
         };
         let flow = match (latched, flow) {
             (None, Err(Error::Waiting)) => {
-                return Err(Error::agent("`wait` was called outside a section; see `Context::section`"));
+                return Err(Error::agent(
+                    "`wait` was called outside a section; see `Context::section`",
+                ));
             }
             (Some(error), _) | (None, Err(error)) => return Err(error),
             (None, Ok(flow)) => flow,

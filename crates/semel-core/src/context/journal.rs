@@ -66,12 +66,17 @@ impl Context {
     /// The code then runs again from its start. Up to where it had come, it is told what it was told
     /// before, reads memory as it was, and stages nothing twice. If it does not ask again for an
     /// intent that it committed, the key stalls as [`Reason::Diverged`] and nothing new is staged.
-    pub async fn section<T, F>(&self, name: &str, code: impl FnOnce(Self) -> F) -> Result<Option<T>, Error>
+    pub async fn section<T, F>(
+        &self,
+        name: &str,
+        code: impl FnOnce(Self) -> F,
+    ) -> Result<Option<T>, Error>
     where
         F: Future<Output = Result<T, Error>>,
     {
         let section = self.enter(Digest::of(&("section", name)));
-        let result = match code(Self { shared: self.shared.clone(), section: Some(section) }).await {
+        let result = match code(Self { shared: self.shared.clone(), section: Some(section) }).await
+        {
             Err(Error::Waiting) => return Ok(None),
             result => result,
         };
@@ -136,7 +141,8 @@ impl Context {
     }
 
     async fn record(&self, place: &Place, bytes: &[u8], usage: Option<Usage>) -> Result<(), Error> {
-        let recorded = self.shared.host.record(self.entry_slot(place), self.encode_entry(bytes), usage);
+        let recorded =
+            self.shared.host.record(self.entry_slot(place), self.encode_entry(bytes), usage);
         recorded.await.map_err(|error| self.latch(error))
     }
 

@@ -67,7 +67,9 @@ impl<'a> Memory<'a> {
             let staged = self.ctx.shared.staged.lock().memory.values.get(&name).cloned();
             match staged {
                 Some(value) => Ok(value),
-                None => self.ctx.stored_json(Slot::Value(self.ctx.generation(), name.clone())).await,
+                None => {
+                    self.ctx.stored_json(Slot::Value(self.ctx.generation(), name.clone())).await
+                }
             }
         };
         let value = self.ctx.observed(&("get", &name), live).await?;
@@ -105,14 +107,20 @@ impl<'a> Memory<'a> {
     }
 
     /// Up to the last `count` items of a list, oldest first.
-    pub async fn last<T: DeserializeOwned>(self, name: &str, count: usize) -> Result<Vec<T>, Error> {
+    pub async fn last<T: DeserializeOwned>(
+        self,
+        name: &str,
+        count: usize,
+    ) -> Result<Vec<T>, Error> {
         let name = self.qualify(name)?;
         let list = self.bounds(&name).await?;
         let stored = self.ctx.stored_list(&name).await?;
         let mut items = Vec::new();
         for index in list.start.max(list.end.saturating_sub(count as u64))..list.end {
             let item = match index.checked_sub(stored.end) {
-                Some(offset) => self.ctx.shared.staged.lock().memory.lists[&name].appended[offset as usize].clone(),
+                Some(offset) => self.ctx.shared.staged.lock().memory.lists[&name].appended
+                    [offset as usize]
+                    .clone(),
                 None => self.ctx.stored_item(&name, index).await?,
             };
             items.push(item);
@@ -131,13 +139,22 @@ impl<'a> Memory<'a> {
 
     fn replace(self, name: &str, value: Option<Json>) -> Result<(), Error> {
         let name = self.qualify(name)?;
-        self.ctx.stage(&("set", &name), |staged| drop(staged.memory.values.insert(name.clone(), value)));
+        self.ctx.stage(&("set", &name), |staged| {
+            drop(staged.memory.values.insert(name.clone(), value))
+        });
         Ok(())
     }
 
-    fn change_list(self, kind: &str, name: &str, change: impl FnOnce(&mut ListChange)) -> Result<(), Error> {
+    fn change_list(
+        self,
+        kind: &str,
+        name: &str,
+        change: impl FnOnce(&mut ListChange),
+    ) -> Result<(), Error> {
         let name = self.qualify(name)?;
-        self.ctx.stage(&(kind, &name), |staged| change(staged.memory.lists.entry(name.clone()).or_default()));
+        self.ctx.stage(&(kind, &name), |staged| {
+            change(staged.memory.lists.entry(name.clone()).or_default())
+        });
         Ok(())
     }
 
@@ -240,13 +257,22 @@ impl Context {
             }
             for (index, item) in (stored.end..).zip(&change.appended) {
                 added += if index < list.start { 0 } else { size(&name, Some(item)) };
-                commit.writes.push((Slot::Item(generation, name.clone(), index), Some(record::encode(item))));
+                commit.writes.push((
+                    Slot::Item(generation, name.clone(), index),
+                    Some(record::encode(item)),
+                ));
             }
             if list != stored {
-                commit.writes.push((Slot::List(generation, name.clone()), Some(record::encode(&list))));
+                commit
+                    .writes
+                    .push((Slot::List(generation, name.clone()), Some(record::encode(&list))));
             }
             if list.start > stored.start {
-                trimmed.push(Trimmed { generation, name, items: List { start: stored.start, end: list.start } });
+                trimmed.push(Trimmed {
+                    generation,
+                    name,
+                    items: List { start: stored.start, end: list.start },
+                });
             }
         }
         if !trimmed.is_empty() {

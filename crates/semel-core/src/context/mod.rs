@@ -128,7 +128,8 @@ impl Context {
     pub fn act<A: Serialize>(&self, tool: &EffectTool<A>, arguments: A) -> Result<IntentId, Error> {
         let name = &tool.0.spec().name;
         let known = self.shared.definition.find_effect(name);
-        let Some((known, mut effect)) = known.and_then(|known| Some((known, known.effect()?))) else {
+        let Some((known, mut effect)) = known.and_then(|known| Some((known, known.effect()?)))
+        else {
             return Err(Error::agent(format_args!(
                 "the agent has no side-effect tool `{name}`; add it with `Definition::effect`"
             )));
@@ -150,7 +151,12 @@ impl Context {
     }
 
     /// Asks a person for a value, which comes as [`Answer::Value`].
-    pub fn ask(&self, name: &str, details: &impl Serialize, approval: Approval) -> Result<IntentId, Error> {
+    pub fn ask(
+        &self,
+        name: &str,
+        details: &impl Serialize,
+        approval: Approval,
+    ) -> Result<IntentId, Error> {
         Ok(self.stage_intent("question", name, Json::of(details)?, Request::Question(approval)))
     }
 
@@ -176,7 +182,12 @@ impl Context {
 
     /// Sends `data` to this key as a new event, this long after the commit. It replaces any timer
     /// of the same name. Unlike a sleep, it does not hold the key.
-    pub fn set_timer(&self, name: &str, after: Duration, data: &impl Serialize) -> Result<(), Error> {
+    pub fn set_timer(
+        &self,
+        name: &str,
+        after: Duration,
+        data: &impl Serialize,
+    ) -> Result<(), Error> {
         let event = Event::new(self.key().clone(), Json::of(data)?);
         event.check(self.limits()).map_err(|error| Error::new(Reason::Limit, error))?;
         memory::check_name(name)?;
@@ -194,13 +205,22 @@ impl Context {
     }
 
     /// Queues an event for a key of this or another agent, in the same write as the commit.
-    pub fn send(&self, agent: &str, key: impl Into<Key>, data: &impl Serialize) -> Result<(), Error> {
-        let unknown = || Error::agent(format_args!("cannot send to `{agent}`: this runner has no such agent"));
+    pub fn send(
+        &self,
+        agent: &str,
+        key: impl Into<Key>,
+        data: &impl Serialize,
+    ) -> Result<(), Error> {
+        let unknown = || {
+            Error::agent(format_args!("cannot send to `{agent}`: this runner has no such agent"))
+        };
         let target = self.shared.host.agent(agent).ok_or_else(unknown)?;
         let event = Event::new(key, Json::of(data)?);
         event.check(&target.settings.limits).map_err(|error| Error::new(Reason::Limit, error))?;
         let key = event.key.clone();
-        self.stage(&("send", agent, key.as_str()), |staged| staged.commit.sends.push((agent.into(), event)));
+        self.stage(&("send", agent, key.as_str()), |staged| {
+            staged.commit.sends.push((agent.into(), event))
+        });
         Ok(())
     }
 

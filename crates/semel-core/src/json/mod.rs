@@ -127,7 +127,9 @@ impl Json {
         let written = Self::of(&value)?;
         if written != *self {
             let kept: BTreeSet<_> = token::numbers(&written.0).map(canonical::decimal).collect();
-            if let Some(lost) = token::numbers(&self.0).find(|n| !kept.contains(&canonical::decimal(n))) {
+            if let Some(lost) =
+                token::numbers(&self.0).find(|n| !kept.contains(&canonical::decimal(n)))
+            {
                 return Err(JsonError::Inexact(lost.into()));
             }
         }

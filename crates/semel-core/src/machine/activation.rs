@@ -1,7 +1,9 @@
 //! The moves of a key and its current activation.
 
 use super::wait::{Cue, Fate, Owner};
-use super::{Action, Activation, Commit, Input, KeyState, Move, Outcome, Phase, Refusal, Ticket, Wait};
+use super::{
+    Action, Activation, Commit, Input, KeyState, Move, Outcome, Phase, Refusal, Ticket, Wait,
+};
 use crate::context::MAX_TIMERS;
 use crate::record::Slot;
 use crate::{Failure, IntentId, Reason, Settings, StepKind};
@@ -25,7 +27,8 @@ impl KeyState {
                     self.begin(ticket, out);
                 }
             }
-            (_, Input::Unqueue(position, ticket)) if self.queue.contains(&position) => {
+            (_, Input::Discard(ticket, None)) => conclude(ticket, Outcome::Cancelled, out),
+            (_, Input::Discard(ticket, Some(position))) if self.queue.contains(&position) => {
                 self.queued -= 1;
                 out.actions.push(Action::Write(Slot::Queued(position), None));
                 conclude(ticket, Outcome::Cancelled, out);
@@ -50,18 +53,23 @@ impl KeyState {
             (_, Input::Recover) => self.cue_all(|| Cue::Recover, out),
 
             (_, Input::Decide(id, decision)) => {
-                return self.cue(id, Cue::Decide(decision), out).unwrap_or(Err(Refusal::NotAnApproval(id)));
+                return self
+                    .cue(id, Cue::Decide(decision), out)
+                    .unwrap_or(Err(Refusal::NotAnApproval(id)));
             }
             (_, Input::Resolve(id, resolution)) => {
-                return self.cue(id, Cue::Resolve(resolution), out).unwrap_or(Err(Refusal::NotInDoubt(id)));
+                return self
+                    .cue(id, Cue::Resolve(resolution), out)
+                    .unwrap_or(Err(Refusal::NotInDoubt(id)));
             }
             // These two come late if the wait expired or was settled meanwhile, which is harmless.
             (_, Input::Start(id)) => drop(self.cue(id, Cue::Start, out)),
             (_, Input::Report(id, report)) => drop(self.cue(id, Cue::Report(report), out)),
 
-            (Some(Phase::Stalled(_)), Input::Retry) => {
-                self.activation().ticket.retried = true;
-                out.step(&self.activation().ticket, StepKind::Retried);
+            (Some(Phase::Stalled(_)), Input::Retry { fresh }) => {
+                let ticket = &mut self.activation().ticket;
+                ticket.retry(fresh);
+                out.step(ticket, StepKind::Retried);
                 self.run(out);
             }
             (Some(_), Input::Cancel) => self.cancel(out),
@@ -122,7 +130,8 @@ impl KeyState {
     }
 
     fn begin(&mut self, ticket: Ticket, out: &mut Move<'_>) {
-        self.current = Some(Activation { ticket, phase: Phase::Ready, commits: 0, waits: Vec::new() });
+        self.current =
+            Some(Activation { ticket, phase: Phase::Ready, commits: 0, waits: Vec::new() });
         out.actions.push(Action::Run);
     }
 
@@ -133,13 +142,16 @@ impl KeyState {
 
     fn commit(&mut self, commit: Commit, out: &mut Move<'_>) {
         let set = commit.timers.values().flatten().count();
-        let timers = set + self.timers.keys().filter(|name| !commit.timers.contains_key(*name)).count();
+        let timers =
+            set + self.timers.keys().filter(|name| !commit.timers.contains_key(*name)).count();
         if timers > MAX_TIMERS {
-            let message = format!("the key would have {timers} timers, over the limit of {MAX_TIMERS}");
+            let message =
+                format!("the key would have {timers} timers, over the limit of {MAX_TIMERS}");
             return self.fail(Failure { reason: Reason::Limit, message }, out);
         }
 
-        out.actions.extend(commit.writes.into_iter().map(|(slot, value)| Action::Write(slot, value)));
+        out.actions
+            .extend(commit.writes.into_iter().map(|(slot, value)| Action::Write(slot, value)));
         self.memory = commit.memory.or(self.memory);
         for (name, timer) in commit.timers {
             if let Some((after, data)) = timer {
@@ -155,10 +167,16 @@ impl KeyState {
             activation.commits += 1;
             activation.phase = Phase::Waiting;
             out.step(&activation.ticket, StepKind::Suspended { waits: commit.intents.len() });
-            let owner = &mut Owner { ticket: &activation.ticket, doubts: &mut self.doubts, cancelling: false };
-            activation.waits = commit.intents.into_iter().map(|intent| Wait::open(intent, owner, out)).collect();
+            let owner = &mut Owner {
+                ticket: &activation.ticket,
+                doubts: &mut self.doubts,
+                cancelling: false,
+            };
+            activation.waits =
+                commit.intents.into_iter().map(|intent| Wait::open(intent, owner, out)).collect();
         }
-        out.actions.extend(commit.sends.into_iter().map(|(agent, event)| Action::Deliver(agent, event)));
+        out.actions
+            .extend(commit.sends.into_iter().map(|(agent, event)| Action::Deliver(agent, event)));
     }
 
     fn fail(&mut self, failure: Failure, out: &mut Move<'_>) {
@@ -173,9 +191,8 @@ impl KeyState {
     }
 
     fn cancel(&mut self, out: &mut Move<'_>) {
-        let activation = self.activation();
-        out.actions.push(Action::Abort(activation.ticket.id));
-        activation.phase = Phase::Cancelling;
+        out.actions.push(Action::Abort);
+        self.activation().phase = Phase::Cancelling;
         self.cue_all(|| Cue::Tick, out);
     }
 

@@ -50,8 +50,8 @@ pub enum Input {
     Enqueue(Ticket),
     /// The reply to [`Action::Dequeue`]. `None` if that event was cancelled while it was queued.
     Dequeued(Option<Ticket>),
-    /// Cancels the queued event at this position.
-    Unqueue(u64, Ticket),
+    /// Cancels an event that is set aside, or queued at this position.
+    Discard(Ticket, Option<u64>),
     /// The attempt got a model's reply.
     Charge(Usage),
     /// The attempt succeeded.
@@ -69,7 +69,10 @@ pub enum Input {
     /// A person settled an effect in doubt.
     Resolve(IntentId, Resolution),
     /// Runs a stalled activation again.
-    Retry,
+    Retry {
+        /// Whether its latest replies were dropped. Its budget then starts afresh too.
+        fresh: bool,
+    },
     /// Cancels the current activation.
     Cancel,
 }
@@ -102,8 +105,8 @@ pub enum Action {
     Dequeue(u64),
     /// Start an attempt of the current activation. It need not wait for a sync.
     Run,
-    /// Stop this activation's attempt, and ignore whatever it reports.
-    Abort(ActivationId),
+    /// Stop the key's attempt, and ignore whatever it reports.
+    Abort,
     /// Apply [`Input::Start`] once this tool has room.
     Offer(IntentId, String),
     /// Once this move is durable, send the effect. The flag says that it may have happened already.
@@ -164,7 +167,11 @@ impl Verdict {
     /// Judges a decision that comes after this verdict: only a repeat of it is accepted.
     pub fn check_repeat(self, id: IntentId, decision: &Decision) -> Result<(), Refusal> {
         match (&self, decision) {
-            (Self::Decided(Decision::Value(a)), Decision::Value(b)) if a.canonical() == b.canonical() => Ok(()),
+            (Self::Decided(Decision::Value(a)), Decision::Value(b))
+                if a.canonical() == b.canonical() =>
+            {
+                Ok(())
+            }
             (Self::Decided(first), _) if first == decision => Ok(()),
             _ => Err(Refusal::Closed(id, self)),
         }

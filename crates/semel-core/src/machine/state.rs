@@ -53,6 +53,16 @@ pub struct Ticket {
     pub retried: bool,
 }
 
+impl Ticket {
+    /// Marks it as retried. A `fresh` retry drops its replies, so their cost goes too.
+    pub fn retry(&mut self, fresh: bool) {
+        self.retried = true;
+        if fresh {
+            self.spend = Spend::default();
+        }
+    }
+}
+
 /// What one activation has used.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Spend {
@@ -198,12 +208,19 @@ impl KeyState {
             Some(Phase::Delayed(until)) => Some(*until),
             _ => None,
         };
-        self.waits().filter_map(|wait| wait.next_try).chain(self.timers.values().copied()).chain(delayed).min()
+        self.waits()
+            .filter_map(|wait| wait.next_try)
+            .chain(self.timers.values().copied())
+            .chain(delayed)
+            .min()
     }
 
     /// Whether the key holds nothing that a new key would not.
     pub fn is_vacant(&self, now: Timestamp) -> bool {
-        !self.has_work() && self.memory.is_none() && self.doubts.is_empty() && now >= self.spend.until
+        !self.has_work()
+            && self.memory.is_none()
+            && self.doubts.is_empty()
+            && now >= self.spend.until
     }
 
     pub(super) fn has_work(&self) -> bool {
@@ -211,7 +228,12 @@ impl KeyState {
     }
 
     /// Whether the current activation may make one more model call. `agent` is the agent's own spend.
-    pub fn permit_model_call(&self, settings: &Settings, agent: DaySpend, now: Timestamp) -> Result<(), Error> {
+    pub fn permit_model_call(
+        &self,
+        settings: &Settings,
+        agent: DaySpend,
+        now: Timestamp,
+    ) -> Result<(), Error> {
         let Spend { turns, tokens } = self.current.as_ref().ok_or(Error::Stopped)?.ticket.spend;
         let (limit, budget) = (settings.limits.model_turns, &settings.budget);
         if turns >= limit {

@@ -134,17 +134,33 @@ impl Wait {
             && owner.doubts.contains(&call)
         {
             effect.approval.get_or_insert_default();
-            note = Some("an earlier call with these arguments may already have taken effect".into());
+            note =
+                Some("an earlier call with these arguments may already have taken effect".into());
         }
         out.write(Slot::Intent(intent.id), &intent);
         let Intent { id, tool, request, .. } = intent;
         let (deadline, next_try, tries, first_sent, expiry) = Default::default();
-        let mut wait = Self { id, tool, request, stage: Stage::Sleep, deadline, next_try, note, tries, first_sent, expiry, call };
+        let mut wait = Self {
+            id,
+            tool,
+            request,
+            stage: Stage::Sleep,
+            deadline,
+            next_try,
+            note,
+            tries,
+            first_sent,
+            expiry,
+            call,
+        };
         match (wait.approval(), request) {
             (Some(approval), _) => {
                 let deadline = out.now + approval.timeout;
                 wait.enter(Stage::Approval, Some(deadline), out);
-                out.step(owner.ticket, StepKind::ApprovalRequested { intent: id, tool: wait.tool.clone(), deadline });
+                out.step(
+                    owner.ticket,
+                    StepKind::ApprovalRequested { intent: id, tool: wait.tool.clone(), deadline },
+                );
             }
             (None, Request::Sleep(duration)) => wait.next_try = Some(out.now + duration),
             (None, _) => wait.make_ready(out),
@@ -152,7 +168,12 @@ impl Wait {
         wait
     }
 
-    pub(super) fn take(&mut self, cue: Cue, owner: &mut Owner<'_>, out: &mut Move<'_>) -> Result<Fate, Refusal> {
+    pub(super) fn take(
+        &mut self,
+        cue: Cue,
+        owner: &mut Owner<'_>,
+        out: &mut Move<'_>,
+    ) -> Result<Fate, Refusal> {
         let mut answer = self.answer_to(cue, owner, out)?;
         if answer.is_none() && owner.cancelling {
             answer = self.withdraw(owner, out);
@@ -163,7 +184,10 @@ impl Wait {
         match &answer {
             Answer::Done(_) => out.step(owner.ticket, StepKind::EffectDone { intent }),
             _ if self.stage.is_effect() => {
-                out.step(owner.ticket, StepKind::EffectFailed { intent, cause: answer.to_string() });
+                out.step(
+                    owner.ticket,
+                    StepKind::EffectFailed { intent, cause: answer.to_string() },
+                );
             }
             _ => {}
         }
@@ -179,7 +203,12 @@ impl Wait {
     }
 
     /// The table of moves. It gives the answer, if the move ends the wait.
-    fn answer_to(&mut self, cue: Cue, owner: &mut Owner<'_>, out: &mut Move<'_>) -> Result<Option<Answer>, Refusal> {
+    fn answer_to(
+        &mut self,
+        cue: Cue,
+        owner: &mut Owner<'_>,
+        out: &mut Move<'_>,
+    ) -> Result<Option<Answer>, Refusal> {
         let (intent, now) = (self.id, out.now);
         let late = self.deadline.is_some_and(|deadline| deadline <= now);
         let due = self.next_try.is_some_and(|at| at <= now);
@@ -192,7 +221,11 @@ impl Wait {
 
             (Stage::Ready | Stage::Unsent, Cue::Tick) if late => return Ok(Some(Answer::Expired)),
             (Stage::Resending, Cue::Tick) if late => {
-                self.make_unknown("its idempotency window closed before it got an answer".into(), owner, out);
+                self.make_unknown(
+                    "its idempotency window closed before it got an answer".into(),
+                    owner,
+                    out,
+                );
             }
             (Stage::Unsent | Stage::Resending, Cue::Tick) if due => self.offer(out),
             // Whatever made the last try fail may have been fixed before this restart.
@@ -212,10 +245,16 @@ impl Wait {
             | (Stage::Unknown | Stage::Resending, Cue::Resolve(Resolution::Done(result))) => {
                 return Ok(Some(Answer::Done(result)));
             }
-            (Stage::Started(false), Cue::Report(Report::Failed(cause))) => return Ok(Some(Answer::Failed(cause))),
+            (Stage::Started(false), Cue::Report(Report::Failed(cause))) => {
+                return Ok(Some(Answer::Failed(cause)));
+            }
             // The refusal may be of this try alone (an expired token, say), after an earlier one took effect.
             (Stage::Started(true), Cue::Report(Report::Failed(cause))) => {
-                self.make_unknown(format!("a try was in doubt, and the next was refused: {cause}"), owner, out);
+                self.make_unknown(
+                    format!("a try was in doubt, and the next was refused: {cause}"),
+                    owner,
+                    out,
+                );
             }
             (Stage::Started(false), Cue::Report(Report::Unsent(cause))) => {
                 self.enter(Stage::Unsent, self.expiry, out);
@@ -262,7 +301,12 @@ impl Wait {
         Some(Answer::Withdrawn)
     }
 
-    fn decide(&mut self, decision: Decision, owner: &mut Owner<'_>, out: &mut Move<'_>) -> Result<Option<Answer>, Refusal> {
+    fn decide(
+        &mut self,
+        decision: Decision,
+        owner: &mut Owner<'_>,
+        out: &mut Move<'_>,
+    ) -> Result<Option<Answer>, Refusal> {
         let answer = match (self.request, &decision) {
             (_, Decision::Deny) => Some(Answer::Denied),
             (Request::Question(_), Decision::Value(value)) => Some(Answer::Value(value.clone())),
@@ -300,7 +344,10 @@ impl Wait {
     fn doubt(&mut self, cause: String, owner: &Owner<'_>, out: &mut Move<'_>) {
         // A try is only safe if it reaches the receiver inside the window, so the last tenth is left unused.
         let window = self.first_sent.zip(self.effect().idempotency_window);
-        match window.map(|(sent, window)| sent + (window - window / 10)).filter(|end| out.now < *end) {
+        match window
+            .map(|(sent, window)| sent + (window - window / 10))
+            .filter(|end| out.now < *end)
+        {
             Some(end) => {
                 self.enter(Stage::Resending, Some(end), out);
                 self.try_later(cause, owner, out);

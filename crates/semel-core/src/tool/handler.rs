@@ -82,8 +82,9 @@ pub trait Handler: Send + Sync + 'static {
     }
 }
 
-type Function<A, T> =
-    Box<dyn Fn(A, Call) -> Pin<Box<dyn Future<Output = Result<T, ToolError>> + Send>> + Send + Sync>;
+type Function<A, T> = Box<
+    dyn Fn(A, Call) -> Pin<Box<dyn Future<Output = Result<T, ToolError>> + Send>> + Send + Sync,
+>;
 
 /// A [`Handler`] made of async functions over Rust types.
 pub struct Typed<A, O> {
@@ -97,7 +98,10 @@ impl<A, O> Typed<A, O> {
     where
         F: Future<Output = Result<O, ToolError>> + Send + 'static,
     {
-        Self { call: Box::new(move |arguments, info| Box::pin(call(arguments, info))), reconcile: None }
+        Self {
+            call: Box::new(move |arguments, info| Box::pin(call(arguments, info))),
+            reconcile: None,
+        }
     }
 
     /// Adds [`Handler::reconcile`].
@@ -134,7 +138,11 @@ where
         Ok(Json::of(&(self.call)(typed, call).await?)?)
     }
 
-    async fn reconcile(&self, arguments: Json, call: Call) -> Option<Result<Reconciled, ToolError>> {
+    async fn reconcile(
+        &self,
+        arguments: Json,
+        call: Call,
+    ) -> Option<Result<Reconciled, ToolError>> {
         let hook = self.reconcile.as_ref()?;
         let found = async {
             Ok(match hook(arguments.parse()?, call).await? {
@@ -152,9 +160,13 @@ fn same_values(a: &Json, b: &Json) -> bool {
     fn flatten(value: &serde_json::Value, path: &str, out: &mut Vec<String>) {
         match value {
             serde_json::Value::Null => {}
-            serde_json::Value::Array(items) => items.iter().for_each(|item| flatten(item, path, out)),
+            serde_json::Value::Array(items) => {
+                items.iter().for_each(|item| flatten(item, path, out))
+            }
             serde_json::Value::Object(fields) => {
-                fields.iter().for_each(|(name, value)| flatten(value, &format!("{path}{name:?}"), out));
+                fields
+                    .iter()
+                    .for_each(|(name, value)| flatten(value, &format!("{path}{name:?}"), out));
             }
             leaf => out.push(format!("{path}={leaf}")),
         }

@@ -1,0 +1,152 @@
+//! Deletes what is past retention, and memory that has expired.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
+
+use semel_core::record::{self, Slot, Trimmed};
+use semel_core::{Step, StepKind};
+use semel_engine::RunnerError;
+use semel_store::Store;
+
+use crate::layout::{self, Address, Fault, Logged};
+use crate::scheduler::Scheduler;
+use crate::shared::Shared;
+
+const PAGE: usize = 256;
+
+impl Shared {
+    /// `first_pass` is cleared once everything that was overdue at the start has gone.
+    pub(crate) async fn run_retention(
+        self: Arc<Self>,
+        retention: Option<Duration>,
+        first_pass: Arc<AtomicBool>,
+    ) -> Result<(), RunnerError> {
+        let period = retention.map_or(Duration::MAX, |retention| retention / 16);
+        let period = period.clamp(Duration::from_millis(100), Duration::from_secs(600));
+        loop {
+            self.erase_expired_memory().await?;
+            if let Some(retention) = retention {
+                while self.sweep_oldest(retention).await? {}
+                self.compact(retention).await?;
+            }
+            if first_pass.swap(false, SeqCst) {
+                self.announce();
+            }
+            tokio::time::timeout(period, self.erasures.notified()).await.ok();
+        }
+    }
+
+    async fn erase_expired_memory(self: &Arc<Self>) -> Result<(), RunnerError> {
+        let mut erasures = Address::erasures().all();
+        while !erasures.is_empty() {
+            let mut doomed = Vec::new();
+            self.on_store(|store| {
+                for (marker, generation) in layout::scan(store, &mut erasures, PAGE)? {
+                    layout::visit_all(
+                        store,
+                        Address::memory(record::decode(&generation)?),
+                        |at, _| {
+                            doomed.push(at);
+                            Ok(())
+                        },
+                    )?;
+                    // Last, so that a crash part of the way through leaves it to be done again.
+                    doomed.push(marker);
+                }
+                Ok(())
+            })?;
+            for page in doomed.chunks(PAGE) {
+                self.durably(|scheduler| {
+                    page.iter().for_each(|at| scheduler.pending.delete(at.clone()));
+                    Ok(())
+                })
+                .await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Removes the oldest record of the log, and the activations that ended in it, if it is old enough.
+    async fn sweep_oldest(self: &Arc<Self>, retention: Duration) -> Result<bool, RunnerError> {
+        let swept = self.peek(|scheduler| scheduler.meta.swept)?;
+        let chunk = self.on_store(|store| layout::log_after(store, swept))?;
+        let now = self.clock.now();
+        let Some(last) =
+            chunk.last().filter(|_| chunk.iter().all(|logged| logged.step.at + retention <= now))
+        else {
+            return Ok(false);
+        };
+        let doomed = self.on_store(|store| {
+            chunk.iter().map(|logged| records_of(store, &logged.step)).collect()
+        })?;
+        self.durably(|scheduler| {
+            for (Logged { step, .. }, records) in chunk.iter().zip(Vec::into_iter(doomed)) {
+                scheduler.seal_if_full();
+                remove(scheduler, step, records)?;
+            }
+            scheduler.pending.delete(Address::log(last.step.position));
+            scheduler.meta.swept = last.step.position;
+            Ok(true)
+        })
+        .await
+    }
+
+    async fn compact(self: &Arc<Self>, retention: Duration) -> Result<(), RunnerError> {
+        let now = self.clock.now();
+        if self.peek(|scheduler| {
+            scheduler.meta.swept == 0 || now < scheduler.meta.compacted + retention
+        })? {
+            return Ok(());
+        }
+        let shared = self.clone();
+        let compaction =
+            self.tasks.spawn_blocking(move || shared.on_store(|store| Ok(store.compact()?)));
+        compaction
+            .await
+            .map_err(|_| self.halt(Fault("the store panicked while compacting".into())))??;
+        self.durably(|scheduler| {
+            scheduler.meta.compacted = now;
+            scheduler.seal();
+            Ok(())
+        })
+        .await
+    }
+}
+
+/// Every record of the activation that this step ended, if it ended one.
+fn records_of(store: &dyn Store, step: &Step) -> Result<Vec<Address>, Fault> {
+    let mut records = Vec::new();
+    if let (Some(id), StepKind::Completed { .. } | StepKind::Cancelled) =
+        (step.activation, &step.kind)
+    {
+        let trimmed = Address::trimmed(id.number());
+        layout::visit_all(store, Address::history(id.number()), |at, value| {
+            if at.key.starts_with(&trimmed.key) {
+                for Trimmed { generation, name, items } in record::decode::<Vec<_>>(value)? {
+                    let item = |index| Address::of(&Slot::Item(generation, name.clone(), index));
+                    records.extend((items.start..items.end).map(item));
+                }
+            }
+            records.push(at);
+            Ok(())
+        })?;
+    }
+    Ok(records)
+}
+
+/// An activation goes in one batch with its duplicate marker, so an id that is used again can never
+/// meet a part of the old one.
+fn remove(scheduler: &mut Scheduler, step: &Step, records: Vec<Address>) -> Result<(), Fault> {
+    // With no records, a sweep that crashed has been here, and the id may since have been used again.
+    if let Some(id) = step.event.as_ref().filter(|_| !records.is_empty()) {
+        scheduler.pending.delete(Address::seen(scheduler.key_id(&step.agent, &step.key), id));
+    }
+    records.into_iter().for_each(|at| scheduler.pending.delete(at));
+    match step.kind {
+        StepKind::Completed { .. } | StepKind::Cancelled | StepKind::MemoryExpired => {
+            scheduler.drop_if_vacant(step)
+        }
+        _ => Ok(()),
+    }
+}

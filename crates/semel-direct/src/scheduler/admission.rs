@@ -1,0 +1,124 @@
+//! Takes events in.
+
+use std::sync::Arc;
+
+use semel_core::machine::{Input, Outcome, Ticket};
+use semel_core::record::{Admitted, Slot};
+use semel_core::{ActivationId, Digest, Event, Key, StepKind};
+use semel_engine::Admission;
+use tokio::sync::oneshot;
+
+use super::Scheduler;
+use crate::layout::{Address, FailureRecord, Fault, KeyId, KeyRecord};
+use crate::pending::Release;
+
+/// Where to find an activation's outcome.
+pub(crate) enum Conclusion {
+    /// In the step at this position.
+    Logged(u64),
+    Coming(oneshot::Receiver<Outcome>),
+}
+
+impl Scheduler {
+    pub(crate) fn admit(
+        &mut self,
+        agent: &str,
+        event: Event,
+        queue_limit: usize,
+    ) -> Result<Admission, Fault> {
+        let id = self.key_id(agent, &event.key);
+        let seen = event.id.as_ref().map(|event_id| Address::seen(id, event_id));
+        if let Some(seen) = &seen
+            && let Some(number) = self.pending.get(seen)?
+        {
+            let first: Admitted = self.pending.expect(&Address::of(&Slot::Event(number)))?;
+            let same = first.event.data == event.data
+                || first.event.data.canonical() == event.data.canonical();
+            return Ok(if same {
+                Admission::Duplicate(first.id)
+            } else {
+                Admission::Conflict(first.id)
+            });
+        }
+        if self.key(id)?.is_some_and(|record| record.state.queued >= queue_limit as u64) {
+            return Ok(Admission::Full(queue_limit));
+        }
+        let ticket = self.store_event(id, self.key_owner(agent)?, event)?;
+        let activation = ticket.id;
+        if let Some(seen) = seen {
+            self.pending.put(seen, &activation.number());
+        }
+        self.tell(id, Input::Enqueue(ticket))?;
+        Ok(Admission::Accepted(activation))
+    }
+
+    /// Gives a key a record if it has none.
+    pub(super) fn ensure_key(
+        &mut self,
+        id: KeyId,
+        agent: &Arc<str>,
+        key: &Key,
+    ) -> Result<(), Fault> {
+        if self.keys.change(id, &self.pending)?.is_none() {
+            let (agent, key) = (agent.clone(), key.clone());
+            self.keys.create(id, KeyRecord { agent, key, state: Default::default(), last_step: 0 });
+        }
+        Ok(())
+    }
+
+    /// Gives an event its activation.
+    pub(super) fn store_event(
+        &mut self,
+        id: KeyId,
+        agent: Arc<str>,
+        event: Event,
+    ) -> Result<Ticket, Fault> {
+        self.ensure_key(id, &agent, &event.key)?;
+        self.meta.last_activation += 1;
+        let number = self.meta.last_activation;
+        let activation = ActivationId::new(
+            number,
+            Digest::of(&(self.meta.store_id, &agent, event.key.as_str(), number)),
+        );
+        let ticket = Ticket {
+            id: activation,
+            event: event.id.clone(),
+            spend: Default::default(),
+            retried: false,
+        };
+        self.pending
+            .put(Address::of(&Slot::Event(number)), &Admitted { id: activation, agent, event });
+        self.step(id, Some((activation, ticket.event.clone())), StepKind::Accepted)?;
+        Ok(ticket)
+    }
+
+    /// The outcome of an activation that has not concluded yet, once it is on disk.
+    pub(crate) fn await_outcome(&mut self, id: ActivationId) -> oneshot::Receiver<Outcome> {
+        let (caller, outcome) = oneshot::channel();
+        let callers = self.callers.entry(id.number()).or_default();
+        callers.retain(|caller| !caller.is_closed());
+        callers.push(caller);
+        outcome
+    }
+
+    pub(crate) fn find_outcome(&mut self, id: ActivationId) -> Result<Conclusion, Fault> {
+        if let Some(position) = self.pending.get(&Address::end(id.number()))? {
+            return Ok(Conclusion::Logged(position));
+        }
+        let Some(FailureRecord { failure, stalled, .. }) =
+            self.pending.get(&Address::failure(id.number()))?
+        else {
+            return Ok(Conclusion::Coming(self.await_outcome(id)));
+        };
+        let (caller, outcome) = oneshot::channel();
+        let failed = if stalled { Outcome::Stalled(failure) } else { Outcome::Failed(failure) };
+        self.pending.hold(Release::Outcome(caller, failed));
+        Ok(Conclusion::Coming(outcome))
+    }
+
+    /// Tells callers that no outcome will come from this process.
+    pub(crate) fn dismiss_callers(&mut self) -> Result<(), Fault> {
+        self.callers.clear();
+        Ok(())
+    }
+}

@@ -1,0 +1,175 @@
+//! The work that the scheduler hands to Tokio: attempts and effects.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use semel_core::host::{Attempt, Host, Start};
+use semel_core::machine::{Commit, MemoryState};
+use semel_core::record::{self, Admitted, Slot};
+use semel_core::{
+    ActivationId, Definition, Error, Intent, Json, Key, StepKind, Timestamp, Tool, Usage,
+};
+use semel_engine::RunnerError;
+use semel_engine::driver::{self, Collar};
+use semel_engine::effector::Effector;
+use tracing::Instrument;
+
+use crate::layout::{Address, KeyId};
+use crate::scheduler::Fence;
+use crate::shared::{Shared, Urgency};
+
+/// How long a paused agent waits before it looks again, since a quota can be topped up under it.
+const PAUSE: Duration = Duration::from_secs(60);
+
+pub(crate) enum Job {
+    Attempt(AttemptJob),
+    Effect(EffectJob),
+    Unpause(Arc<str>),
+}
+
+pub(crate) struct AttemptJob {
+    pub(crate) fence: Fence,
+    pub(crate) effector: Arc<Effector>,
+    pub(crate) id: ActivationId,
+    pub(crate) commits: u32,
+    pub(crate) memory: Option<MemoryState>,
+    pub(crate) journaled: bool,
+    pub(crate) collar: Collar,
+}
+
+pub(crate) struct EffectJob {
+    pub(crate) key_id: KeyId,
+    pub(crate) key: Key,
+    pub(crate) token: u64,
+    pub(crate) effector: Arc<Effector>,
+    pub(crate) intent: Intent,
+    pub(crate) errand: Errand,
+}
+
+/// What the effector is asked to do about an effect.
+#[derive(Clone, Copy)]
+pub(crate) enum Errand {
+    Send { again: bool },
+    Reconcile,
+}
+
+impl Job {
+    pub(crate) fn spawn(self, owner: &Arc<Shared>) {
+        let shared = owner.clone();
+        match self {
+            Self::Attempt(job) => owner.spawn(async move {
+                let (fence, span) =
+                    (job.fence, tracing::debug_span!("attempt", activation = %job.id));
+                let end = job.run(&shared).instrument(span).await;
+                shared.with(Urgency::Now, |scheduler| scheduler.end_attempt(fence, end))
+            }),
+            Self::Effect(job) => owner.spawn(async move {
+                let (intent, key) = (job.intent.clone(), job.key.clone());
+                let report = match job.errand {
+                    Errand::Send { again } => {
+                        shared
+                            .halted
+                            .run_until_cancelled(job.effector.send(intent, key, again))
+                            .await
+                    }
+                    Errand::Reconcile => shared
+                        .stopping
+                        .run_until_cancelled(job.effector.reconcile(intent, key))
+                        .await
+                        .flatten(),
+                };
+                shared.with(Urgency::Now, |scheduler| scheduler.end_errand(&job, report))
+            }),
+            Self::Unpause(name) => owner.background(async move {
+                tokio::time::sleep(PAUSE).await;
+                shared.with(Urgency::Now, |scheduler| {
+                    scheduler.agents.entry(name).and_modify(|agent| agent.paused = None);
+                    Ok(())
+                })
+            }),
+        }
+    }
+}
+
+impl AttemptJob {
+    async fn run(self, shared: &Arc<Shared>) -> Result<Commit, Error> {
+        let Self { fence, effector, id, commits, memory, journaled, collar } = self;
+        let stored = shared.read(&Address::of(&Slot::Event(id.number()))).map_err(stopped)?;
+        let Admitted { event, .. } = record::decode(&stored.unwrap_or_default())?;
+        let definition = effector.definition().clone();
+        let timeout = definition.settings.limits.attempt_timeout;
+        let host = AttemptHost {
+            shared: shared.clone(),
+            fence,
+            effector,
+            key: event.key.clone(),
+            paid: false.into(),
+        };
+        let attempt = Attempt::new(
+            definition,
+            Start { id, event, commits, memory, journaled },
+            Arc::new(host),
+        );
+        driver::drive(&attempt, timeout, collar).await
+    }
+}
+
+struct AttemptHost {
+    shared: Arc<Shared>,
+    fence: Fence,
+    effector: Arc<Effector>,
+    key: Key,
+    /// Whether this attempt has got a reply.
+    paid: AtomicBool,
+}
+
+fn stopped(_: RunnerError) -> Error {
+    Error::Stopped
+}
+
+#[async_trait]
+impl Host for AttemptHost {
+    fn now(&self) -> Timestamp {
+        self.shared.clock.now()
+    }
+
+    async fn read(&self, slot: &Slot) -> Result<Option<Bytes>, Error> {
+        self.shared.read(&Address::slot(self.fence.key, slot)).map_err(stopped)
+    }
+
+    async fn record(&self, slot: Slot, entry: Bytes, usage: Option<Usage>) -> Result<(), Error> {
+        self.paid.fetch_or(usage.is_some(), Relaxed);
+        self.shared
+            .with(Urgency::Soon, |scheduler| scheduler.record(self.fence, &slot, entry, usage))
+            .map_err(stopped)??;
+        if self.shared.clock.0.is_some_and(|simulation| simulation.lockstep) {
+            self.shared.flush().await.map_err(stopped)?;
+        }
+        Ok(())
+    }
+
+    async fn permit_model_call(&self) -> Result<(), Error> {
+        // So that a crash costs a chain of calls its last link at most.
+        if self.paid.load(Relaxed) {
+            self.shared.flush().await.map_err(stopped)?;
+        }
+        self.shared
+            .with(Urgency::Soon, |scheduler| scheduler.permit_model_call(self.fence))
+            .map_err(stopped)?
+    }
+
+    async fn run_tool(&self, tool: &Tool, arguments: Json) -> Result<Json, String> {
+        self.effector.read(tool, self.key.clone(), arguments).await
+    }
+
+    fn agent(&self, name: &str) -> Option<Arc<Definition>> {
+        self.shared.peek(|scheduler| scheduler.definition(name)).ok()?
+    }
+
+    fn step(&self, kind: StepKind) {
+        self.shared.with(Urgency::Soon, |scheduler| scheduler.attempt_step(self.fence, kind)).ok();
+    }
+}

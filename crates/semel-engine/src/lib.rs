@@ -1,0 +1,13 @@
+//! The [`Runner`] trait, through which everything outside reaches a runner, and the parts that
+//! every runner uses: the attempt [`driver`] and the [`effector`].
+
+pub mod driver;
+pub mod effector;
+mod runner;
+mod view;
+
+pub use runner::{Admission, Runner, RunnerError, Source, SourceCursor};
+pub use view::{
+    ActivationView, FailureView, KeyView, ListView, Output, Page, Paused, QueuedView, Status,
+    WaitView,
+};

@@ -1,0 +1,170 @@
+use std::time::Duration;
+
+use async_trait::async_trait;
+use semel_core::machine::{Attention, Outcome, Refusal};
+use semel_core::{
+    ActivationId, Decision, Digest, Event, EventError, EventId, IntentId, Key, Resolution, Step,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::{FailureView, KeyView, Output, Page, Status, WaitView};
+
+/// Hosts keys, and answers for them.
+///
+/// Whatever a method returns is on disk by then. If its future is dropped, the change that it asked
+/// for is made whole or not at all, and asking again is safe.
+#[async_trait]
+pub trait Runner: Send + Sync {
+    /// Accepts events, in order. If one is invalid, none is taken. At a full queue it stops, so
+    /// [`Admission::Full`] is the last item and later events have none.
+    async fn submit(
+        &self,
+        agent: &str,
+        events: Vec<Event>,
+        source: Option<Source>,
+    ) -> Result<Vec<Admission>, RunnerError>;
+
+    /// Accepts one event and waits for its outcome. A duplicate gets the first one's.
+    async fn call(&self, agent: &str, event: Event) -> Result<Outcome, RunnerError>;
+
+    /// How much of a named source has been taken.
+    async fn cursor(&self, agent: &str, source: &str) -> Result<SourceCursor, RunnerError>;
+
+    /// The next steps after a position. It gives as many as are handy, and none only at the end.
+    async fn steps(&self, after: u64) -> Result<Vec<Step>, RunnerError>;
+
+    /// Waits until there is a step after this position.
+    async fn wait_for_steps(&self, after: u64) -> Result<(), RunnerError>;
+
+    /// The next outputs after a position, in commit order. A page may be empty and not be the last.
+    async fn outputs(&self, after: u64) -> Result<Page<Output>, RunnerError> {
+        let steps = self.steps(after).await?;
+        let next = steps.last().map(|step| step.position);
+        Ok(Page { items: steps.iter().filter_map(Output::of).collect(), next })
+    }
+
+    /// Counts over all agents.
+    async fn status(&self) -> Result<Status, RunnerError>;
+
+    /// The next waits on a list, oldest activation first. It gives none only at the end.
+    async fn waits(
+        &self,
+        list: Attention,
+        after: Option<IntentId>,
+    ) -> Result<Vec<WaitView>, RunnerError>;
+
+    /// Decides an approval or answers a question. Repeating the first decision changes nothing.
+    async fn decide(&self, id: IntentId, decision: Decision) -> Result<(), RunnerError>;
+
+    /// Settles an effect in doubt.
+    async fn resolve(&self, id: IntentId, resolution: Resolution) -> Result<(), RunnerError>;
+
+    /// The next failed and stalled activations, oldest first. It gives none only at the end.
+    async fn failures(&self, after: Option<ActivationId>) -> Result<Vec<FailureView>, RunnerError>;
+
+    /// Queues a failed activation again, or wakes a stalled one. With `fresh`, the replies that it
+    /// got since its last commit are dropped, and are paid for again.
+    async fn retry(&self, id: ActivationId, fresh: bool) -> Result<(), RunnerError>;
+
+    /// Cancels an activation that has not completed. It ends once its started effects have.
+    async fn cancel(&self, id: ActivationId) -> Result<(), RunnerError>;
+
+    /// A key, under each agent that has it.
+    async fn show(&self, key: &Key) -> Result<Vec<KeyView>, RunnerError>;
+
+    /// Waits until all that is left waits for a person, a paused agent, or a time beyond `horizon`.
+    async fn settle(&self, horizon: Duration) -> Result<(), RunnerError>;
+
+    /// Starts nothing more, lets effects and model calls in flight finish, and records them.
+    /// Afterwards the runner can be read, but takes no events.
+    async fn shutdown(&self) -> Result<(), RunnerError>;
+}
+
+/// What became of a submitted event.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Admission {
+    /// It is stored.
+    Accepted(ActivationId),
+    /// This activation has the same key, id and data.
+    Duplicate(ActivationId),
+    /// This activation has the same key and id, and other data. The event was not taken.
+    Conflict(ActivationId),
+    /// Its key's queue is at this limit. The event was not taken.
+    Full(usize),
+}
+
+/// Where submitted events came from. Its cursor moves in the same write as the events, so events
+/// that have no id are still taken once.
+#[derive(Clone, Debug)]
+pub struct Source {
+    /// A lasting name, such as a file's path.
+    pub name: String,
+    /// For each event, the cursor once it is taken.
+    pub cursors: Vec<SourceCursor>,
+}
+
+/// How far a [`Source`] has been read.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SourceCursor {
+    /// The number of events.
+    pub events: u64,
+    /// Their digest, which shows whether the source still starts with them.
+    pub digest: Digest,
+}
+
+impl SourceCursor {
+    /// The cursor one event further on.
+    #[must_use]
+    pub fn after(self, event: &Event) -> Self {
+        Self { events: self.events + 1, digest: Digest::of(&(self.digest, &event.data)) }
+    }
+}
+
+/// Why a runner did not do what was asked.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum RunnerError {
+    /// The runner hosts no agent of this name.
+    #[error("there is no agent `{0}` here")]
+    UnknownAgent(String),
+    /// An agent cannot be hosted.
+    #[error("{0}")]
+    BadAgent(String),
+    /// The event is invalid.
+    #[error(transparent)]
+    Event(#[from] EventError),
+    /// The event's id was used before, with other data.
+    #[error(
+        "event {id:?} of key {key:?} was already accepted with other data; give this one a new id"
+    )]
+    Conflict {
+        /// The key.
+        key: Key,
+        /// The id.
+        id: EventId,
+    },
+    /// The key's queue is full.
+    #[error(
+        "key {key:?} has {limit} events queued, which is the limit (`limits.queue`); send this one again later"
+    )]
+    QueueFull {
+        /// The key.
+        key: Key,
+        /// The limit.
+        limit: usize,
+    },
+    /// Nothing has this id.
+    #[error(
+        "nothing here has the id {0}; it is mistyped, from another data folder, or past retention"
+    )]
+    NotFound(String),
+    /// The request does not fit the state that it met.
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    /// The runner is shutting down.
+    #[error("the runner is shutting down")]
+    Stopped,
+    /// Storage failed. Nothing that was acknowledged is lost, but the runner does nothing more.
+    #[error("{0}")]
+    Halted(String),
+}

@@ -1,0 +1,174 @@
+//! What a runner shows of its state.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use semel_core::machine::{Phase, Stage};
+use semel_core::{ActivationId, EventId, IntentId, Json, Key, Reason, Step, StepKind, Timestamp};
+use serde::{Deserialize, Serialize};
+
+/// Part of a long listing.
+#[derive(Clone, Debug)]
+pub struct Page<T> {
+    /// What was found.
+    pub items: Vec<T>,
+    /// The position to go on from, or `None` at the end.
+    pub next: Option<u64>,
+}
+
+/// A completed event.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Output {
+    /// The event's id or, if it had none, its activation's.
+    pub id: EventId,
+    /// The event's key.
+    pub key: Key,
+    /// What the agent gave.
+    pub output: Json,
+}
+
+impl Output {
+    /// The output that a step announces.
+    pub fn of(step: &Step) -> Option<Self> {
+        let StepKind::Completed { output } = &step.kind else { return None };
+        let id = step.event.clone().or_else(|| Some(step.activation?.to_string().into()))?;
+        Some(Self { id, key: step.key.clone(), output: output.clone() })
+    }
+}
+
+/// Counts over all agents.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Status {
+    /// Events that wait for their turn.
+    pub queued: u64,
+    /// Attempts under way.
+    pub running: u64,
+    /// Activations that wait for an effect, a person, a time or a daily budget.
+    pub waiting: u64,
+    /// Activations that have ever completed.
+    pub completed: u64,
+    /// Activations that are set aside.
+    pub failed: u64,
+    /// Activations that hold their key until a retry or a cancel.
+    pub stalled: u64,
+    /// Activations that have ever been cancelled.
+    pub cancelled: u64,
+    /// Open approvals and questions.
+    pub approvals: u64,
+    /// Effects in doubt that need settling.
+    pub unknown_effects: u64,
+    /// The agents that are paused.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub paused: Vec<Paused>,
+}
+
+/// An agent that takes events but runs none.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Paused {
+    /// Its name.
+    pub agent: Arc<str>,
+    /// What needs fixing.
+    pub cause: String,
+}
+
+/// An intent that has no answer yet.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct WaitView {
+    /// The intent.
+    pub id: IntentId,
+    /// Its key.
+    pub key: Key,
+    /// Its tool.
+    pub tool: String,
+    /// Exactly what runs.
+    pub arguments: Json,
+    /// When it stops waiting.
+    pub deadline: Option<Timestamp>,
+    /// Its agent.
+    pub agent: Arc<str>,
+    /// Its activation.
+    pub activation: ActivationId,
+    /// How far it has come.
+    pub stage: Stage,
+    /// Whether it needs a value, and not a yes.
+    pub question: bool,
+    /// When it next moves by itself.
+    pub next_try: Option<Timestamp>,
+    /// What last went wrong, or why it needs approval.
+    pub note: Option<String>,
+}
+
+/// A failed or stalled activation.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FailureView {
+    /// The activation.
+    pub id: ActivationId,
+    /// Its key.
+    pub key: Key,
+    /// Its event's id.
+    pub event: Option<EventId>,
+    /// Its agent.
+    pub agent: Arc<str>,
+    /// Whether it holds its key.
+    pub stalled: bool,
+    /// The kind of failure.
+    pub reason: Reason,
+    /// What happened.
+    pub message: String,
+}
+
+/// One key of one agent.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct KeyView {
+    /// The agent.
+    pub agent: Arc<str>,
+    /// The key.
+    pub key: Key,
+    /// The activation that holds it.
+    pub current: Option<ActivationView>,
+    /// How many events are queued.
+    pub queued: u64,
+    /// The first of them.
+    pub queue: Vec<QueuedView>,
+    /// When its timers fire.
+    pub timers: BTreeMap<String, Timestamp>,
+    /// The size of its memory, in bytes.
+    pub memory_size: u64,
+    /// The values in its memory, by namespace and name.
+    pub memory: BTreeMap<String, Json>,
+    /// The lists in its memory.
+    pub lists: BTreeMap<String, ListView>,
+    /// Its latest steps, oldest first.
+    pub steps: Vec<Step>,
+}
+
+/// The activation that holds a key.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ActivationView {
+    /// The activation.
+    pub id: ActivationId,
+    /// Its event's id.
+    pub event: Option<EventId>,
+    /// What it is doing.
+    pub phase: Phase,
+    /// What it waits for.
+    pub waits: Vec<WaitView>,
+}
+
+/// A queued event.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct QueuedView {
+    /// Its activation.
+    pub id: ActivationId,
+    /// Its own id.
+    pub event: Option<EventId>,
+}
+
+/// A list in memory.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ListView {
+    /// How many items it has.
+    pub length: u64,
+    /// The last of them.
+    pub last: Vec<Json>,
+}

@@ -1,0 +1,96 @@
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use fjall::compaction::Leveled;
+use fjall::{Database, Keyspace, KeyspaceCreateOptions, PersistMode};
+
+use crate::{Space, Store, StoreError, Write};
+
+const MIB: u64 = 1 << 20;
+
+pub(crate) struct Fjall {
+    spaces: Vec<Keyspace>,
+    db: Database,
+}
+
+impl From<fjall::Error> for StoreError {
+    fn from(error: fjall::Error) -> Self {
+        match error {
+            fjall::Error::Io(error) => error.into(),
+            other => Self::Io(other.into()),
+        }
+    }
+}
+
+impl Fjall {
+    pub(crate) fn open(path: &Path) -> Result<Self, StoreError> {
+        let db =
+            Database::builder(path).cache_size(32 * MIB).max_journaling_size(128 * MIB).open()?;
+        // Small tables and a low ratio between levels let deletes reach old data sooner. With the
+        // stock settings the same data takes about three times the disk.
+        let options = || {
+            let compaction = Leveled::default()
+                .with_table_target_size(8 * MIB)
+                .with_level_ratio_policy(vec![4.0]);
+            KeyspaceCreateOptions::default()
+                .max_memtable_size(8 * MIB)
+                .compaction_strategy(Arc::new(compaction))
+        };
+        let names = ["state", "work", "history", "log", "seen"];
+        let spaces =
+            names.iter().map(|name| db.keyspace(name, options)).collect::<Result<_, _>>()?;
+        // A killed process can leave writes that are readable but not yet on disk.
+        db.persist(PersistMode::SyncAll)?;
+        Ok(Self { spaces, db })
+    }
+
+    fn space(&self, space: Space) -> &Keyspace {
+        &self.spaces[space as usize]
+    }
+}
+
+impl Store for Fjall {
+    fn get(&self, space: Space, key: &[u8]) -> Result<Option<Bytes>, StoreError> {
+        Ok(self.space(space).get(key)?.map(Bytes::from_owner))
+    }
+
+    fn scan(
+        &self,
+        space: Space,
+        range: Range<&[u8]>,
+        limit: usize,
+    ) -> Result<Vec<(Bytes, Bytes)>, StoreError> {
+        if range.is_empty() {
+            return Ok(Vec::new());
+        }
+        let pair = |found: fjall::Guard| {
+            let (key, value) = found.into_inner()?;
+            Ok((Bytes::from_owner(key), Bytes::from_owner(value)))
+        };
+        self.space(space).range(range).take(limit).map(pair).collect()
+    }
+
+    fn commit(&self, batches: &[Vec<Write<'_>>]) -> Result<(), StoreError> {
+        for writes in batches {
+            let mut batch = fjall::OwnedWriteBatch::with_capacity(self.db.clone(), writes.len());
+            for write in writes {
+                match write.value {
+                    Some(value) => batch.insert(self.space(write.space), write.key, value),
+                    None => batch.remove(self.space(write.space), write.key),
+                }
+            }
+            batch.commit()?;
+        }
+        Ok(self.db.persist(PersistMode::SyncData)?)
+    }
+
+    fn compact(&self) -> Result<(), StoreError> {
+        // Keys here only rise, so ordinary compaction never brings a delete to the data it covers.
+        for space in [Space::History, Space::Log] {
+            self.space(space).major_compact()?;
+        }
+        Ok(())
+    }
+}
