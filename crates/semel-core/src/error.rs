@@ -106,3 +106,12 @@ impl From<LimitError> for Error {
         Self::new(Reason::Limit, error)
     }
 }
+
+/// The start of some text from outside, cut to a size that suits a message.
+pub fn excerpt(text: &str) -> String {
+    let text = text.trim();
+    match text.char_indices().nth(500) {
+        Some((end, _)) => format!("{}…", &text[..end]),
+        None => text.into(),
+    }
+}

@@ -28,6 +28,7 @@ mod json;
 pub mod machine;
 pub mod record;
 mod schema;
+mod secret;
 mod settings;
 mod step;
 mod time;
@@ -37,15 +38,17 @@ pub use agent::{Agent, Answers, Definition, Flow, Input};
 pub use async_trait::async_trait;
 pub use bytesize::ByteSize;
 pub use context::{Context, Lookup, Memory, ModelCall};
-pub use error::{Error, Failure, Reason};
+pub use error::{Error, Failure, Reason, excerpt};
 pub use event::{Event, EventError, EventId, Key};
 pub use id::{ActivationId, Digest, IdError, IntentId};
 pub use intent::{Answer, Approval, Decision, Intent, OnTimeout, Request, Resolution, Verdict};
 pub use json::{Json, JsonError, Object};
 pub use schema::{Schema, SchemaError};
+pub use secret::Secret;
 pub use settings::{Budget, LimitError, Limits, Settings};
 pub use step::{Step, StepKind, Usage};
 pub use time::Timestamp;
 pub use tool::{
-    Call, Effect, EffectTool, Handler, ReadTool, Reconciled, Tool, ToolError, ToolSpec, Typed,
+    Call, Effect, EffectTool, Handler, ReadTool, Reconciled, Tool, ToolError, ToolKind, ToolSpec,
+    Typed,
 };

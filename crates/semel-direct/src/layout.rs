@@ -4,6 +4,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use semel_core::machine::{Attention, Counts, DaySpend, KeyState, Ticket};
@@ -56,6 +57,7 @@ pub(crate) struct Meta {
     pub(crate) store_id: Digest,
     pub(crate) last_activation: u64,
     pub(crate) last_step: u64,
+    pub(crate) retention: Duration,
     /// Retention has removed the steps up to here.
     pub(crate) swept: u64,
     pub(crate) compacted: Timestamp,

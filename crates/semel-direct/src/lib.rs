@@ -43,21 +43,16 @@ pub use runner::Direct;
 use semel_core::Timestamp;
 
 /// How a [`Direct`] runner behaves, whatever its agents.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Options {
     /// How long a completed or cancelled activation is kept, with its output, journal and steps.
-    /// Its event's id is recognised for as long. Default 7 days; `None` removes nothing.
+    /// Its event's id is recognised for as long. The store remembers this, so `None` keeps what was
+    /// last set: at first, 7 days.
     pub retention: Option<Duration>,
     /// For the test kit.
     #[doc(hidden)]
     pub simulation: Option<Simulation>,
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        Self { retention: Some(Duration::from_secs(7 * 24 * 60 * 60)), simulation: None }
-    }
 }
 
 /// Makes a runner repeatable: it follows Tokio's clock, and writes on the runtime's own thread.

@@ -19,14 +19,19 @@ impl Shared {
     /// `first_pass` is cleared once everything that was overdue at the start has gone.
     pub(crate) async fn run_retention(
         self: Arc<Self>,
-        retention: Option<Duration>,
         first_pass: Arc<AtomicBool>,
     ) -> Result<(), RunnerError> {
-        let period = retention.map_or(Duration::MAX, |retention| retention / 16);
-        let period = period.clamp(Duration::from_millis(100), Duration::from_secs(600));
+        // A runner with no agents is only here to look or to decide, and should be gone quickly.
+        let (retention, hosting) = self.peek(|scheduler| {
+            (
+                scheduler.meta.retention,
+                scheduler.agents.values().any(|agent| agent.effector.is_some()),
+            )
+        })?;
+        let period = (retention / 16).clamp(Duration::from_millis(100), Duration::from_secs(600));
         loop {
-            self.erase_expired_memory().await?;
-            if let Some(retention) = retention {
+            if hosting {
+                self.erase_expired_memory().await?;
                 while self.sweep_oldest(retention).await? {}
                 self.compact(retention).await?;
             }

@@ -43,24 +43,25 @@ impl Direct {
         options: Options,
     ) -> Result<Self, RunnerError> {
         let clock = Clock(options.simulation);
-        let scheduler = Scheduler::open(store, agents.into_iter().collect(), clock)?;
+        let scheduler =
+            Scheduler::open(store, agents.into_iter().collect(), clock, options.retention)?;
         let opened_at = scheduler.meta.last_step;
         let direct = Self {
             shared: Shared::new(scheduler, clock),
             opened_at,
             sweeping: Arc::new(true.into()),
         };
-        direct.recover(options).await.map(|()| direct)
+        direct.recover().await.map(|()| direct)
     }
 
-    async fn recover(&self, options: Options) -> Result<(), RunnerError> {
+    async fn recover(&self) -> Result<(), RunnerError> {
         let shared = &self.shared;
         shared.background(shared.clone().sync_laggards());
         shared.tell_indexed(Address::recoveries().all(), || Input::Recover).await?;
         shared.tick_due_keys().await?;
         shared.with(Urgency::Now, Scheduler::end_recovery)?;
         shared.background(shared.clone().run_timers());
-        shared.background(shared.clone().run_retention(options.retention, self.sweeping.clone()));
+        shared.background(shared.clone().run_retention(self.sweeping.clone()));
         Ok(())
     }
 
@@ -216,6 +217,11 @@ impl Runner for Direct {
             Ok(scheduler.find_wait(id)?.filter(|wait| wait.stage.attention() == Some(list)))
         };
         self.page(Address::waits(list), after.map(|id| Address::wait(list, id)), view).await
+    }
+
+    async fn wait(&self, id: IntentId) -> Result<WaitView, RunnerError> {
+        let wait = self.shared.durably(|scheduler| scheduler.find_wait(id)).await?;
+        wait.ok_or_else(|| RunnerError::NotFound(id.to_string()))
     }
 
     async fn decide(&self, id: IntentId, decision: Decision) -> Result<(), RunnerError> {

@@ -41,7 +41,10 @@ impl Effector {
             Ok(result) => self.check(tool, result),
             Err(ToolError::TooLarge(size)) => Err(self.too_large(tool, size)),
             Err(
-                ToolError::Failed(cause) | ToolError::Unsent(cause) | ToolError::InDoubt(cause),
+                ToolError::Failed(cause)
+                | ToolError::Busy(cause)
+                | ToolError::Unsent(cause)
+                | ToolError::InDoubt(cause),
             ) => Err(cause),
         }
     }
@@ -54,7 +57,8 @@ impl Effector {
                 "the agent no longer has a side-effect tool `{name}`; add it back, or cancel"
             ));
         };
-        if again && tool.effect().is_some_and(|effect| effect.idempotency_window.is_none()) {
+        let idempotent = tool.effect().is_some_and(|effect| effect.idempotency_window.is_some());
+        if again && !idempotent {
             return Report::Failed(format!("`{name}` is no longer declared idempotent"));
         }
         tracing::debug!(intent = %id, tool = name, again, "sending an effect");
@@ -64,7 +68,8 @@ impl Effector {
         {
             Ok(result) => done(self.check(tool, result)),
             Err(ToolError::TooLarge(size)) => done(Err(self.too_large(tool, size))),
-            Err(ToolError::Failed(cause)) => Report::Failed(cause),
+            Err(ToolError::Busy(cause)) if idempotent => Report::InDoubt(cause),
+            Err(ToolError::Failed(cause) | ToolError::Busy(cause)) => Report::Failed(cause),
             Err(ToolError::Unsent(cause)) => Report::Unsent(cause),
             Err(ToolError::InDoubt(cause)) => Report::InDoubt(cause),
         }

@@ -3,11 +3,12 @@
 
 pub mod driver;
 pub mod effector;
+mod listing;
 mod runner;
 mod view;
 
+pub use listing::Listing;
 pub use runner::{Admission, Runner, RunnerError, Source, SourceCursor};
 pub use view::{
-    ActivationView, FailureView, KeyView, ListView, Output, Page, Paused, QueuedView, Status,
-    WaitView,
+    ActivationView, FailureView, KeyView, ListView, Output, Paused, QueuedView, Status, WaitView,
 };

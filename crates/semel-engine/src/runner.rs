@@ -7,7 +7,7 @@ use semel_core::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{FailureView, KeyView, Output, Page, Status, WaitView};
+use crate::{FailureView, KeyView, Status, WaitView};
 
 /// Hosts keys, and answers for them.
 ///
@@ -36,13 +36,6 @@ pub trait Runner: Send + Sync {
     /// Waits until there is a step after this position.
     async fn wait_for_steps(&self, after: u64) -> Result<(), RunnerError>;
 
-    /// The next outputs after a position, in commit order. A page may be empty and not be the last.
-    async fn outputs(&self, after: u64) -> Result<Page<Output>, RunnerError> {
-        let steps = self.steps(after).await?;
-        let next = steps.last().map(|step| step.position);
-        Ok(Page { items: steps.iter().filter_map(Output::of).collect(), next })
-    }
-
     /// Counts over all agents.
     async fn status(&self) -> Result<Status, RunnerError>;
 
@@ -52,6 +45,9 @@ pub trait Runner: Send + Sync {
         list: Attention,
         after: Option<IntentId>,
     ) -> Result<Vec<WaitView>, RunnerError>;
+
+    /// One intent that has no answer yet.
+    async fn wait(&self, id: IntentId) -> Result<WaitView, RunnerError>;
 
     /// Decides an approval or answers a question. Repeating the first decision changes nothing.
     async fn decide(&self, id: IntentId, decision: Decision) -> Result<(), RunnerError>;

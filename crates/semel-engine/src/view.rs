@@ -7,15 +7,6 @@ use semel_core::machine::{Phase, Stage};
 use semel_core::{ActivationId, EventId, IntentId, Json, Key, Reason, Step, StepKind, Timestamp};
 use serde::{Deserialize, Serialize};
 
-/// Part of a long listing.
-#[derive(Clone, Debug)]
-pub struct Page<T> {
-    /// What was found.
-    pub items: Vec<T>,
-    /// The position to go on from, or `None` at the end.
-    pub next: Option<u64>,
-}
-
 /// A completed event.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Output {

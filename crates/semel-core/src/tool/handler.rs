@@ -36,6 +36,8 @@ pub enum ToolError {
     Failed(String),
     /// Nothing left this process, for certain. An effect is sent again later.
     Unsent(String),
+    /// It was refused for now. An idempotent effect is sent again later; any other has failed.
+    Busy(String),
     /// It may or may not have happened.
     InDoubt(String),
     /// It happened, but its result has this many bytes, which is over [`Call::max_result`].

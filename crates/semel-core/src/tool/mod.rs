@@ -102,15 +102,21 @@ impl Tool {
         &*self.handler
     }
 
-    /// The read-only tool that this is, if it is one.
-    pub fn as_read(&self) -> Option<ReadTool> {
-        self.effect.is_none().then(|| ReadTool(self.clone(), PhantomData))
+    /// The tool under the type that says how it may be used.
+    pub fn kind(&self) -> ToolKind {
+        match self.effect {
+            None => ToolKind::Read(ReadTool(self.clone(), PhantomData)),
+            Some(_) => ToolKind::Effect(EffectTool(self.clone(), PhantomData)),
+        }
     }
+}
 
-    /// The side-effect tool that this is, if it is one.
-    pub fn as_effect(&self) -> Option<EffectTool> {
-        self.effect.is_some().then(|| EffectTool(self.clone(), PhantomData))
-    }
+/// What a [`Tool`] is.
+pub enum ToolKind {
+    /// It changes nothing.
+    Read(ReadTool),
+    /// It changes something.
+    Effect(EffectTool),
 }
 
 impl fmt::Debug for Tool {

@@ -8,6 +8,7 @@ mod operator;
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
 pub(crate) use admission::Conclusion;
 pub(crate) use dispatch::{Agent, Fence};
@@ -54,6 +55,7 @@ impl Scheduler {
         store: Arc<dyn Store>,
         definitions: Vec<Definition>,
         clock: Clock,
+        retention: Option<Duration>,
     ) -> Result<Self, RunnerError> {
         let mut agents = BTreeMap::new();
         for (at, bytes) in layout::scan(&*store, &mut Address::agent("").all(), usize::MAX)? {
@@ -77,18 +79,12 @@ impl Scheduler {
         }
 
         let mut pending = Pending::new(store);
-        let meta = match pending.get::<Meta>(&Address::meta())? {
-            Some(meta) => meta,
-            None => {
-                let meta = Meta {
-                    store_id: new_store_id(clock)?,
-                    compacted: clock.now(),
-                    ..Meta::default()
-                };
-                pending.put(Address::meta(), &meta);
-                meta
-            }
-        };
+        let stored = pending.get::<Meta>(&Address::meta())?;
+        let mut meta = stored.clone().map_or_else(|| new_meta(clock), Ok)?;
+        meta.retention = retention.unwrap_or(meta.retention);
+        if stored.is_none_or(|stored| stored.retention != meta.retention) {
+            pending.put(Address::meta(), &meta);
+        }
         let (jobs, stopping, attempts, errands, last_token, callers) = Default::default();
         let (now, keys, journaled_up_to) = (clock.now(), Keys::new(), meta.last_activation);
         Ok(Self {
@@ -337,12 +333,13 @@ enum FollowUp {
     Dequeue(u64),
 }
 
-fn new_store_id(clock: Clock) -> Result<Digest, Fault> {
-    let mut id = Digest::default();
+fn new_meta(clock: Clock) -> Result<Meta, Fault> {
+    let retention = Duration::from_secs(7 * 24 * 60 * 60);
+    let mut meta = Meta { retention, compacted: clock.now(), ..Meta::default() };
     match clock.0 {
-        Some(simulation) => id = Digest::of(&simulation.seed),
-        None => getrandom::fill(&mut id.0)
+        Some(simulation) => meta.store_id = Digest::of(&simulation.seed),
+        None => getrandom::fill(&mut meta.store_id.0)
             .map_err(|error| Fault(format!("cannot make a random store id: {error}")))?,
     }
-    Ok(id)
+    Ok(meta)
 }

@@ -1,0 +1,121 @@
+//! `agent.toml`: an agent with no Rust.
+
+mod document;
+mod script;
+mod tool;
+
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::Result;
+use document::Document;
+use semel_core::{Budget, Definition, Json, Limits, Settings};
+use semel_model::{Model, ModelConfig, Provider, Toolset};
+use semel_pydantic::Agent;
+use serde::Deserialize;
+use serde_json::Value;
+use toml::Spanned;
+use tool::ToolEntry;
+
+/// The settings that must come before the first table, for the hint when one does not.
+const TOP_LEVEL: [&str; 7] =
+    ["instructions", "key", "id", "history", "retries", "output_schema", "memory_ttl"];
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct AgentFile {
+    name: String,
+    #[serde(default)]
+    instructions: String,
+    key: Option<String>,
+    id: Option<String>,
+    history: Option<usize>,
+    retries: Option<u32>,
+    output_schema: Option<Spanned<Value>>,
+    #[serde(default, with = "humantime_serde")]
+    memory_ttl: Option<Duration>,
+    #[serde(default)]
+    model: ModelEntry,
+    #[serde(default)]
+    tools: Vec<ToolEntry>,
+    #[serde(default)]
+    limits: Limits,
+    #[serde(default)]
+    budget: Budget,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ModelEntry {
+    provider: Option<Spanned<String>>,
+    name: Option<String>,
+    base_url: Option<String>,
+    api_key_env: Option<Spanned<String>>,
+    max_concurrency: Option<NonZeroUsize>,
+    #[serde(default, with = "humantime_serde")]
+    timeout: Option<Duration>,
+    max_tokens: Option<u32>,
+    temperature: Option<f64>,
+    #[serde(default)]
+    extra: serde_json::Map<String, Value>,
+    script: Option<PathBuf>,
+}
+
+pub(crate) fn load(path: &Path) -> Result<Definition> {
+    let document = Document::read(path)?;
+    let file: AgentFile = document.parse(&TOP_LEVEL)?;
+
+    let mut tools = Toolset::default();
+    for entry in &file.tools {
+        tools.add(entry.build(&document)?).map_err(|error| document.error(&entry.name, error))?;
+    }
+    let output_schema = file.output_schema.map(|schema| document.schema(&schema)).transpose()?;
+    let mut agent = Agent::new(&file.name, file.model.build(&document)?)
+        .instructions(file.instructions.trim())
+        .toolset(tools);
+    if let Some(turns) = file.history {
+        agent = agent.history(turns);
+    }
+    if let Some(retries) = file.retries {
+        agent = agent.retries(retries);
+    }
+    let mut definition = match output_schema {
+        Some(schema) => agent.output_schema(schema).build(),
+        None => agent.build(),
+    };
+    let Settings { key, id, .. } = Settings::default();
+    let AgentFile { memory_ttl, limits, budget, .. } = file;
+    definition.settings = Settings {
+        key: file.key.unwrap_or(key),
+        id: file.id.unwrap_or(id),
+        memory_ttl,
+        limits,
+        budget,
+    };
+    Ok(definition)
+}
+
+impl ModelEntry {
+    fn build(self, document: &Document) -> Result<Model> {
+        let in_model = |error| anyhow::anyhow!("{}: [model]: {error}", document.path.display());
+        let provider = self
+            .provider
+            .map(|name| name.as_ref().parse().map_err(|error| document.error(&name, error)));
+        let mut config =
+            ModelConfig::or_from_env(provider.transpose()?, self.name).map_err(in_model)?;
+        if let (Provider::Mock, Some(script)) = (config.provider, self.script) {
+            return Ok(Model::mock(&script::load(&document.folder().join(script))?));
+        }
+        config.base_url = self.base_url;
+        config.api_key_env =
+            self.api_key_env.map(|name| document.variable(&name).map(Into::into)).transpose()?;
+        config.max_concurrency = self.max_concurrency.unwrap_or(config.max_concurrency);
+        config.timeout = self.timeout.unwrap_or(config.timeout);
+        config.max_tokens = self.max_tokens;
+        config.temperature = self.temperature;
+        config.extra =
+            self.extra.into_iter().map(|(name, value)| (name, Json::from(value))).collect();
+        Model::new(config).map_err(in_model)
+    }
+}

@@ -1,0 +1,128 @@
+//! The `semel` command. A program gets the same commands for its own agents with one call:
+//!
+//! ```no_run
+//! use semel_core::Definition;
+//!
+//! fn main() -> std::process::ExitCode {
+//!     let echo = Definition::from_fn("echo", |_, event| async move { Ok(event.data) });
+//!     semel_cli::main([echo])
+//! }
+//! ```
+
+mod agent_file;
+mod args;
+mod events;
+mod inspect;
+mod operate;
+mod run;
+mod terminal;
+
+use std::io;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::Result;
+use args::{Args, Command, Operation};
+use clap::Parser;
+use semel_core::Definition;
+use semel_direct::{Direct, Options};
+use semel_engine::{Runner, RunnerError};
+use semel_store::{MemoryStore, StoreError};
+use terminal::say;
+
+/// How a command ended, from best to worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Exit {
+    Fine,
+    /// Something failed, stalled, paused or was refused.
+    Trouble,
+    BadInput,
+    Signal(u8),
+}
+
+/// Marks an error as the fault of the command line or of a file that the user wrote.
+#[derive(Debug)]
+struct BadInput(anyhow::Error);
+
+impl std::fmt::Display for BadInput {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{:#}", self.0)
+    }
+}
+
+impl std::error::Error for BadInput {}
+
+/// Runs the command that this process's arguments name, on a Tokio runtime of its own.
+///
+/// `run` hosts all of `agents`, and takes one's name in place of an `agent.toml`. With only one, the
+/// name can be left out.
+pub fn main(agents: impl IntoIterator<Item = Definition>) -> ExitCode {
+    let args = Args::parse();
+    if let Some(level) = std::env::var("SEMEL_LOG").ok().and_then(|level| level.parse().ok()) {
+        let level: tracing_subscriber::filter::LevelFilter = level;
+        tracing_subscriber::fmt().with_max_level(level).with_writer(io::stderr).try_init().ok();
+    }
+    let ended = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+        let ended = runtime.block_on(dispatch(&args, agents.into_iter().collect()));
+        // An agent that blocks its thread must not keep the process alive.
+        runtime.shutdown_background();
+        ended
+    });
+    ExitCode::from(match ended.unwrap_or_else(|error| report(&error)) {
+        Exit::Fine => 0,
+        Exit::Trouble => 1,
+        Exit::BadInput => 2,
+        Exit::Signal(number) => 128 + number,
+    })
+}
+
+fn report(error: &anyhow::Error) -> Exit {
+    // Whoever read our output has all they want, as with `semel outputs | head`.
+    if error
+        .downcast_ref::<io::Error>()
+        .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+    {
+        return Exit::Fine;
+    }
+    say(format_args!("error: {error:#}"));
+    let misuse = matches!(error.downcast_ref(), Some(RunnerError::BadAgent(_)))
+        || matches!(error.downcast_ref(), Some(StoreError::Refused { .. }));
+    if misuse || error.is::<BadInput>() { Exit::BadInput } else { Exit::Trouble }
+}
+
+async fn dispatch(args: &Args, agents: Vec<Definition>) -> Result<Exit> {
+    match &args.command {
+        Command::Run(run) => run::run(args, run, agents).await,
+        Command::Operation(operation) => {
+            let store = match semel_store::open_existing(&args.data) {
+                Err(missing @ StoreError::Missing(_)) => {
+                    say(format_args!(
+                        "note: {missing} yet; `run` makes it, and --data names another folder"
+                    ));
+                    Arc::new(MemoryStore::default())
+                }
+                opened => opened?,
+            };
+            let runner = Direct::start(store, [], Options::default()).await?;
+            let done = perform(&runner, args, operation).await;
+            runner.shutdown().await?;
+            done.map(|()| Exit::Fine)
+        }
+    }
+}
+
+async fn perform(runner: &dyn Runner, args: &Args, operation: &Operation) -> Result<()> {
+    match operation {
+        Operation::Outputs { agent } => inspect::outputs(runner, agent.as_deref()).await,
+        Operation::Status => inspect::status(runner, args.json).await,
+        Operation::Approvals => inspect::approvals(runner, args.json).await,
+        Operation::Effects { unknown } => inspect::effects(runner, *unknown, args.json).await,
+        Operation::Failures => inspect::failures(runner, args.json).await,
+        Operation::Show { key } => inspect::show(runner, key, args.json).await,
+        Operation::Approve { id, value } => operate::approve(runner, id, value.clone()).await,
+        Operation::Deny { id } => operate::deny(runner, id).await,
+        Operation::Resolve { id, finding } => operate::resolve(runner, id, finding).await,
+        Operation::Retry { id, fresh, .. } => operate::retry(runner, id.as_deref(), *fresh).await,
+        Operation::Cancel { id } => operate::cancel(runner, id).await,
+    }
+}

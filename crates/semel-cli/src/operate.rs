@@ -1,0 +1,79 @@
+//! The commands that decide, settle, retry and cancel.
+
+use anyhow::{Result, bail};
+use semel_core::{ActivationId, Decision, IntentId, Json, Resolution};
+use semel_engine::{Listing, Runner};
+
+use crate::args::Finding;
+use crate::terminal::{count, say};
+
+const LATER: &str = "The agent goes on at its next `run`.";
+
+pub(crate) async fn approve(runner: &dyn Runner, id: &str, value: Option<Json>) -> Result<()> {
+    runner.decide(id.parse()?, value.map_or(Decision::Approve, Decision::Value)).await?;
+    say(format_args!("Approved {id}. {LATER}"));
+    Ok(())
+}
+
+pub(crate) async fn deny(runner: &dyn Runner, id: &str) -> Result<()> {
+    runner.decide(id.parse()?, Decision::Deny).await?;
+    say(format_args!("Denied {id}. {LATER}"));
+    Ok(())
+}
+
+pub(crate) async fn resolve(runner: &dyn Runner, id: &str, finding: &Finding) -> Result<()> {
+    let resolution = match finding {
+        Finding { done: Some(result), .. } => Resolution::Done(Json::or_string(result)),
+        Finding { failed: true, .. } => Resolution::Failed,
+        Finding { .. } => Resolution::Retry,
+    };
+    runner.resolve(id.parse()?, resolution).await?;
+    say(format_args!("Resolved {id}. {LATER}"));
+    Ok(())
+}
+
+/// Retries one activation or, with no `id`, all that have failed or stalled.
+pub(crate) async fn retry(runner: &dyn Runner, id: Option<&str>, fresh: bool) -> Result<()> {
+    let mut retried = 0;
+    if let Some(id) = id {
+        runner.retry(activation(runner, id).await?, fresh).await?;
+        retried = 1;
+    } else {
+        let mut failures = Listing::failures(runner);
+        while let Some(page) = failures.next_page().await? {
+            for failure in page {
+                runner.retry(failure.id, fresh).await?;
+                retried += 1;
+            }
+        }
+    }
+    say(format_args!("Queued {} again. {LATER}", count(retried, "activation")));
+    Ok(())
+}
+
+pub(crate) async fn cancel(runner: &dyn Runner, id: &str) -> Result<()> {
+    let id = activation(runner, id).await?;
+    runner.cancel(id).await?;
+    say(format_args!("Cancelled {id}."));
+    Ok(())
+}
+
+/// The activation that an id names: its own, an open intent's, or a failed event's.
+async fn activation(runner: &dyn Runner, id: &str) -> Result<ActivationId> {
+    let error = match id.parse() {
+        Ok(activation) => return Ok(activation),
+        Err(error) => error,
+    };
+    if let Ok(intent) = id.parse::<IntentId>() {
+        return Ok(runner.wait(intent).await?.activation);
+    }
+    let mut failures = Listing::failures(runner).all().await?;
+    failures.retain(|failure| failure.event.as_ref().is_some_and(|event| event.as_str() == id));
+    match &failures[..] {
+        [] => Err(error.into()),
+        [only] => Ok(only.id),
+        _ => bail!(
+            "several failed events have the id {id:?}; give the activation's id, as `failures` lists it"
+        ),
+    }
+}

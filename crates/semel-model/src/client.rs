@@ -1,0 +1,174 @@
+use std::fmt;
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+use semel_core::{Context, Digest, Error, Json, Lookup, ModelCall, Reason, excerpt};
+use tokio::sync::Semaphore;
+
+use crate::fault::Fault;
+use crate::limiter::{self, Limiter, STRIKES};
+use crate::transport::{Http, Paid};
+use crate::{ConfigError, Mock, ModelConfig, Provider, Reply, Request, codec};
+
+/// A client for one model. Clones share its connections and limits.
+#[derive(Clone)]
+pub struct Model(Arc<Inner>);
+
+struct Inner {
+    config: ModelConfig,
+    transport: Transport,
+    limiter: Arc<Limiter>,
+    permits: Semaphore,
+}
+
+enum Transport {
+    Mock(Mock),
+    Http(Box<Http>),
+}
+
+impl Model {
+    /// A client for a model. The API key is read from the environment now. The mock provider
+    /// answers with the user's message.
+    pub fn new(config: ModelConfig) -> Result<Self, ConfigError> {
+        let Some(codec) = codec::of(config.provider) else {
+            return Ok(Self::mock(&Mock::new(|request| Reply::text(request.turn().0))));
+        };
+        let http = Http::new(codec, &config)?;
+        Ok(Self::with(config, Limiter::of(&http.base_url), Transport::Http(http.into())))
+    }
+
+    /// The model that `LLM_PROVIDER` and `LLM_MODEL` name.
+    pub fn from_env() -> Result<Self, ConfigError> {
+        Self::new(ModelConfig::or_from_env(None, None)?)
+    }
+
+    /// A client for a mock.
+    pub fn mock(mock: &Mock) -> Self {
+        let config = ModelConfig {
+            max_concurrency: NonZeroUsize::MAX,
+            ..ModelConfig::new(Provider::Mock, "")
+        };
+        Self::with(config, Arc::default(), Transport::Mock(mock.clone()))
+    }
+
+    fn with(config: ModelConfig, limiter: Arc<Limiter>, transport: Transport) -> Self {
+        let permits = Semaphore::new(config.max_concurrency.get().min(Semaphore::MAX_PERMITS));
+        Self(Arc::new(Inner { config, transport, limiter, permits }))
+    }
+
+    /// Asks the model, or gives the reply that this activation's journal has for the same request.
+    ///
+    /// It waits out passing faults for as long as they last. If the future is dropped before the
+    /// reply arrives, the provider may charge for it, and it is asked for again next time.
+    pub async fn ask(&self, ctx: &Context, request: &Request<'_>) -> Result<Reply, Error> {
+        let mut call = match ctx.model_call(self.digest(request)).await? {
+            Lookup::Replayed(body) => return self.decode(&String::from_utf8_lossy(&body)),
+            Lookup::Missing(call) => call,
+        };
+        match self.send(request, Some(&mut call)).await {
+            Ok(Paid { body, usage }) => {
+                call.record(body.as_bytes(), usage).await?;
+                self.decode(&body)
+            }
+            Err(error @ Error::Paused(_)) => Err(ctx.latch(error)),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Covers what the request means and not how it is sent, so that a new address, key or release
+    /// of Semel still finds the reply.
+    pub(crate) fn digest(&self, request: &Request<'_>) -> Digest {
+        let ModelConfig { provider, name, max_tokens, temperature, extra, .. } = &self.0.config;
+        let tools: Vec<_> = request
+            .tools
+            .iter()
+            .map(|tool| (&tool.name, &tool.description, tool.parameters.json()))
+            .collect();
+        let output = request.output.map(|schema| schema.json());
+        Digest::of(&(
+            (provider, name, max_tokens, temperature, extra),
+            request.instructions,
+            request.messages,
+            tools,
+            output,
+        ))
+    }
+
+    pub(crate) async fn send(
+        &self,
+        request: &Request<'_>,
+        mut call: Option<&mut ModelCall<'_>>,
+    ) -> Result<Paid, Error> {
+        let Inner { config, transport, limiter, permits } = &*self.0;
+        let (mut first_send, mut failures, mut strikes) = (None, 0, 0);
+        loop {
+            let permit = permits.acquire().await;
+            let send = limiter.open().await;
+            if let Some(call) = &mut call {
+                call.permit().await?;
+            }
+            let sent = match transport {
+                Transport::Mock(mock) => mock.send(request).await,
+                // Boxed, or every attempt would carry room for an HTTP exchange.
+                Transport::Http(http) => Box::pin(http.send(config, request)).await,
+            };
+            let first_send = *first_send.get_or_insert(send);
+            let cause = match sent {
+                Ok(paid) => {
+                    limiter.passed(send);
+                    return Ok(paid);
+                }
+                Err(Fault::Final(error)) => return Err(error),
+                Err(Fault::Busy { cause, throttled, wait }) => {
+                    limiter.failed(first_send);
+                    if throttled || wait.is_some() {
+                        limiter.close(wait);
+                    }
+                    cause
+                }
+                Err(Fault::Broken { cause }) => {
+                    strikes += u32::from(limiter.failed(first_send));
+                    cause
+                }
+            };
+            drop(permit);
+            if strikes == STRIKES {
+                let message =
+                    format!("this request failed {STRIKES} times while others passed: {cause}");
+                return Err(Error::new(Reason::Model, message));
+            }
+            tracing::debug!(model = config.name, cause, "a model call will be sent again");
+            if let Some(call) = &mut call {
+                call.delayed(&cause);
+            }
+            limiter::back_off(failures).await;
+            failures += 1;
+        }
+    }
+
+    pub(crate) fn decode(&self, body: &str) -> Result<Reply, Error> {
+        let reply = match &self.0.transport {
+            Transport::Mock(_) => serde_json::from_str(body).map_err(Into::into),
+            Transport::Http(http) => body.parse::<Json>().and_then(|json| http.codec.decode(&json)),
+        };
+        reply.map_err(|cause| {
+            let message = format!(
+                "the reply is not in {}'s format ({cause}); check `provider` and `base_url`, then retry \
+                 with fresh replies. It began: {}",
+                self.0.config.provider,
+                excerpt(body)
+            );
+            Error::new(Reason::Model, message)
+        })
+    }
+}
+
+impl fmt::Debug for Model {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let ModelConfig { provider, name, .. } = &self.0.config;
+        f.debug_struct("Model")
+            .field("provider", provider)
+            .field("name", name)
+            .finish_non_exhaustive()
+    }
+}
