@@ -7,7 +7,7 @@ use bytes::Bytes;
 
 pub use crate::context::{Activity, Attempt};
 use crate::record::Slot;
-use crate::{ActivationId, Definition, Error, Event, Json, StepKind, Timestamp, Tool, Usage};
+use crate::{ActivationId, Cost, Definition, Error, Event, Json, StepKind, Timestamp, Tool, Usage};
 
 /// An attempt's way to the world. One is made for each attempt, and once that attempt is over or
 /// cancelled it must change nothing.
@@ -22,8 +22,9 @@ pub trait Host: Send + Sync + 'static {
     /// Stores a journal entry apart from any commit, and charges its usage in the same write.
     async fn record(&self, slot: Slot, entry: Bytes, usage: Option<Usage>) -> Result<(), Error>;
 
-    /// Returns once a model call may be sent: budgets allow it, and earlier replies are on disk.
-    async fn permit_model_call(&self) -> Result<(), Error>;
+    /// Returns once a model call may be sent. Budgets must allow it and, if it is billed, the key's
+    /// earlier replies must be on disk, so that a crash costs a chain of calls its last link at most.
+    async fn permit_model_call(&self, cost: Cost) -> Result<(), Error>;
 
     /// Runs a read-only tool, within its concurrency and timeout.
     async fn run_tool(&self, tool: &Tool, arguments: Json) -> Result<Json, String>;

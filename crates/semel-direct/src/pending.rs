@@ -1,7 +1,7 @@
 //! Writes that are not on disk yet, and what is held back until they are.
 
 use std::collections::hash_map::Entry;
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -12,7 +12,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 
-use crate::layout::{self, Address, Fault, Logged};
+use crate::layout::{self, Address, Fault, KeyId, Logged};
 use crate::tasks::EffectJob;
 
 const BATCH_BYTES: usize = 8 << 20;
@@ -39,12 +39,16 @@ struct Change {
 }
 
 #[derive(Default)]
-pub(crate) struct Batch(HashMap<Address, Change>);
+pub(crate) struct Batch {
+    changes: HashMap<Address, Change>,
+    /// The keys that have a billed reply in it.
+    billed: HashSet<KeyId>,
+}
 
 impl Batch {
     /// In key order, which is the quickest for every back end.
     pub(crate) fn writes(&self) -> Vec<Write<'_>> {
-        let writes = self.0.iter().map(|(at, change)| Write {
+        let writes = self.changes.iter().map(|(at, change)| Write {
             space: at.space,
             key: &at.key,
             value: change.value.as_deref(),
@@ -79,14 +83,23 @@ impl Pending {
         Self { store, open, bytes, log, releases, sealed, number }
     }
 
+    fn newest_first(&self) -> impl Iterator<Item = &Batch> {
+        [&self.open].into_iter().chain(self.sealed.iter().rev().map(|sealed| &*sealed.batch))
+    }
+
     /// The unsynced value at an address, or `None` if the store must be asked.
     pub(crate) fn peek(&self, at: &Address) -> Option<Option<Bytes>> {
-        let sealed = self.sealed.iter().rev().map(|sealed| &*sealed.batch);
-        [&self.open]
-            .into_iter()
-            .chain(sealed)
-            .find_map(|batch| batch.0.get(at))
+        self.newest_first()
+            .find_map(|batch| batch.changes.get(at))
             .map(|change| change.value.clone())
+    }
+
+    pub(crate) fn note_billed_reply(&mut self, key: KeyId) {
+        self.open.billed.insert(key);
+    }
+
+    pub(crate) fn has_billed_reply(&self, key: KeyId) -> bool {
+        self.newest_first().any(|batch| batch.billed.contains(&key))
     }
 
     pub(crate) fn get<T: DeserializeOwned>(&self, at: &Address) -> Result<Option<T>, Fault> {
@@ -113,7 +126,7 @@ impl Pending {
 
     pub(crate) fn write(&mut self, at: Address, value: Option<Bytes>, created: bool) {
         self.bytes += value.as_ref().map_or(0, Bytes::len);
-        match self.open.0.entry(at) {
+        match self.open.changes.entry(at) {
             Entry::Occupied(entry) if entry.get().created && value.is_none() => {
                 drop(entry.remove())
             }
@@ -143,12 +156,12 @@ impl Pending {
     }
 
     pub(crate) fn is_open_empty(&self) -> bool {
-        self.open.0.is_empty() && self.log.is_empty() && self.releases.is_empty()
+        self.open.changes.is_empty() && self.log.is_empty() && self.releases.is_empty()
     }
 
     /// Whether the open batch is as large as it should get, with `more` writes to come.
     pub(crate) fn is_open_full(&self, more: usize) -> bool {
-        self.bytes >= BATCH_BYTES || self.open.0.len() + more >= self.store.batch_size()
+        self.bytes >= BATCH_BYTES || self.open.changes.len() + more >= self.store.batch_size()
     }
 
     pub(crate) fn is_backed_up(&self) -> bool {
@@ -157,7 +170,8 @@ impl Pending {
 
     pub(crate) fn seal(&mut self, last_step: u64) {
         self.close_log(last_step);
-        let next = Batch(HashMap::with_capacity(self.open.0.len()));
+        let next =
+            Batch { changes: HashMap::with_capacity(self.open.changes.len()), ..Batch::default() };
         let batch = Arc::new(std::mem::replace(&mut self.open, next));
         self.sealed.push_back(Sealed {
             batch,

@@ -10,7 +10,7 @@ use semel_core::host::{Attempt, Host, Start};
 use semel_core::machine::{Commit, MemoryState};
 use semel_core::record::{self, Admitted, Slot};
 use semel_core::{
-    ActivationId, Definition, Error, Intent, Json, Key, StepKind, Timestamp, Tool, Usage,
+    ActivationId, Cost, Definition, Error, Intent, Json, Key, StepKind, Timestamp, Tool, Usage,
 };
 use semel_engine::RunnerError;
 use semel_engine::driver::{self, Collar};
@@ -106,7 +106,7 @@ impl AttemptJob {
             fence,
             effector,
             key: event.key.clone(),
-            paid: false.into(),
+            billed: false.into(),
         };
         let attempt = Attempt::new(
             definition,
@@ -122,8 +122,8 @@ struct AttemptHost {
     fence: Fence,
     effector: Arc<Effector>,
     key: Key,
-    /// Whether this attempt has got a reply.
-    paid: AtomicBool,
+    /// Whether this attempt has sent a billed call.
+    billed: AtomicBool,
 }
 
 fn stopped(_: RunnerError) -> Error {
@@ -141,20 +141,27 @@ impl Host for AttemptHost {
     }
 
     async fn record(&self, slot: Slot, entry: Bytes, usage: Option<Usage>) -> Result<(), Error> {
-        self.paid.fetch_or(usage.is_some(), Relaxed);
-        self.shared
-            .with(Urgency::Soon, |scheduler| scheduler.record(self.fence, &slot, entry, usage))
-            .map_err(stopped)??;
+        let recorded = self.shared.with(Urgency::Soon, |scheduler| {
+            if usage.is_some() && self.billed.load(Relaxed) {
+                scheduler.pending.note_billed_reply(self.fence.key);
+            }
+            scheduler.record(self.fence, &slot, entry, usage)
+        });
+        recorded.map_err(stopped)??;
         if self.shared.clock.0.is_some_and(|simulation| simulation.lockstep) {
             self.shared.flush().await.map_err(stopped)?;
         }
         Ok(())
     }
 
-    async fn permit_model_call(&self) -> Result<(), Error> {
-        // So that a crash costs a chain of calls its last link at most.
-        if self.paid.load(Relaxed) {
-            self.shared.flush().await.map_err(stopped)?;
+    async fn permit_model_call(&self, cost: Cost) -> Result<(), Error> {
+        if cost == Cost::Billed {
+            self.billed.store(true, Relaxed);
+            let unsynced =
+                self.shared.peek(|scheduler| scheduler.pending.has_billed_reply(self.fence.key));
+            if unsynced.map_err(stopped)? {
+                self.shared.flush().await.map_err(stopped)?;
+            }
         }
         self.shared
             .with(Urgency::Soon, |scheduler| scheduler.permit_model_call(self.fence))

@@ -2,7 +2,7 @@ use std::fmt;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
-use semel_core::{Context, Digest, Error, Json, Lookup, ModelCall, Reason, excerpt};
+use semel_core::{Context, Cost, Digest, Error, Json, Lookup, ModelCall, Reason, excerpt};
 use tokio::sync::Semaphore;
 
 use crate::fault::Fault;
@@ -100,12 +100,13 @@ impl Model {
         mut call: Option<&mut ModelCall<'_>>,
     ) -> Result<Paid, Error> {
         let Inner { config, transport, limiter, permits } = &*self.0;
+        let cost = if matches!(transport, Transport::Mock(_)) { Cost::Free } else { Cost::Billed };
         let (mut first_send, mut failures, mut strikes) = (None, 0, 0);
         loop {
             let permit = permits.acquire().await;
             let send = limiter.open().await;
             if let Some(call) = &mut call {
-                call.permit().await?;
+                call.permit(cost).await?;
             }
             let sent = match transport {
                 Transport::Mock(mock) => mock.send(request).await,

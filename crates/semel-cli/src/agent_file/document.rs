@@ -46,7 +46,7 @@ impl Document {
     pub(super) fn parse<T: DeserializeOwned>(&self, top_level: &[&str]) -> Result<T> {
         toml::from_str(&self.text).map_err(|error| {
             let message = explain_unknown(error.message(), top_level)
-                .unwrap_or_else(|| error.message().into());
+                .unwrap_or_else(|| plainly(error.message()));
             match error.span().filter(|span| *span != (0..0)) {
                 Some(span) => self.error_at(span.start, message),
                 None => anyhow!("{}: {message}", self.path.display()),
@@ -100,6 +100,26 @@ impl Document {
         }
         Ok(text)
     }
+}
+
+/// Puts serde's names for types into the words of someone who writes TOML.
+fn plainly(message: &str) -> String {
+    let Some((found, wanted)) = message.rsplit_once(", expected ") else {
+        return message.replace("missing field", "it needs the setting");
+    };
+    let wanted = match wanted {
+        "usize" | "u32" | "u64" => "a whole number, zero or more",
+        "a nonzero usize" => "a whole number, one or more",
+        "f64" => "a number",
+        "a boolean" => "true or false, with no quotes",
+        "a duration" => "a time with a unit, such as \"90s\" or \"24h\"",
+        "a sequence" if found.ends_with("map") => {
+            "a list of tables; double the brackets, as in [[tools]]"
+        }
+        "a sequence" => "a list, such as [\"./page\", \"--quiet\"]",
+        other => other,
+    };
+    format!("{found}, expected {wanted}")
 }
 
 /// Adds the likely fix to serde's "unknown field `a`, expected one of `b`, `c`".

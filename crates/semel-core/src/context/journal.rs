@@ -181,6 +181,15 @@ pub enum Lookup<'a> {
     Missing(ModelCall<'a>),
 }
 
+/// Whether repeating a model call would cost anything.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cost {
+    /// It goes to a provider.
+    Billed,
+    /// It is answered in this process. It still counts towards budgets.
+    Free,
+}
+
 /// A model call that has no reply yet. While it exists, the attempt's timeout does not run.
 pub struct ModelCall<'a> {
     ctx: &'a Context,
@@ -192,8 +201,8 @@ pub struct ModelCall<'a> {
 
 impl ModelCall<'_> {
     /// Call this right before each send. It fails if a budget is spent.
-    pub async fn permit(&mut self) -> Result<(), Error> {
-        match self.ctx.shared.host.permit_model_call().await {
+    pub async fn permit(&mut self, cost: Cost) -> Result<(), Error> {
+        match self.ctx.shared.host.permit_model_call(cost).await {
             Ok(()) => self.paying = Some(Tally::new(&self.ctx.shared.paying)),
             Err(error @ Error::Failed(_)) => return Err(error),
             Err(error) => return Err(self.ctx.latch(error)),

@@ -10,7 +10,7 @@ use std::sync::atomic::AtomicU32;
 use std::time::Duration;
 
 pub use attempt::{Activity, Attempt};
-pub use journal::{Lookup, ModelCall};
+pub use journal::{Cost, Lookup, ModelCall};
 pub use memory::Memory;
 use parking_lot::Mutex;
 use serde::Serialize;

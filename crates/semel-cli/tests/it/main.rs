@@ -1,0 +1,9 @@
+//! The `semel` binary, as a user runs it.
+
+mod agent_file;
+mod commands;
+mod events;
+mod kill;
+mod project;
+mod server;
+mod signals;

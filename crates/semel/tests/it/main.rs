@@ -1,0 +1,13 @@
+//! The promises, on the direct runner, through the public API and test kit.
+
+mod admission;
+mod approvals;
+mod conversation;
+mod effects;
+mod failures;
+mod journal;
+mod memory;
+mod spend;
+mod support;
+mod timers;
+mod tools;

@@ -1,0 +1,11 @@
+//! Runs the Rust blocks of the README and the manual as tests.
+
+#[cfg(doctest)]
+mod pages {
+    #[doc = include_str!("../../../../README.md")]
+    mod readme {}
+    #[doc = include_str!("../../../embedding.md")]
+    mod embedding {}
+    #[doc = include_str!("../../../models.md")]
+    mod models {}
+}

@@ -1,0 +1,35 @@
+//! Semel's chores. Run `cargo xtask` for the list.
+
+mod bench;
+mod checks;
+mod docs;
+mod real_model;
+mod tools;
+
+use std::path::Path;
+
+use anyhow::{Result, bail};
+use xshell::Shell;
+
+const USAGE: &str = "\
+usage: cargo xtask COMMAND
+
+  test        Set up what is missing, then run every check
+  docs        Build the manual, check its links and run its examples
+  bench       Run the benchmarks
+  chaos       Kill the release binary at random, under many seeds
+  real-model  Run an agent against a small model on this machine";
+
+fn main() -> Result<()> {
+    let sh = Shell::new()?;
+    sh.change_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("..").canonicalize()?);
+    let arguments: Vec<_> = std::env::args().skip(1).collect();
+    match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["test"] => checks::test(&sh),
+        ["docs"] => docs::build(&sh).and_then(|()| docs::run_examples(&sh)),
+        ["bench"] => bench::run(&sh),
+        ["chaos"] => checks::chaos(&sh),
+        ["real-model"] => real_model::run(&sh),
+        _ => bail!(USAGE),
+    }
+}

@@ -1,0 +1,46 @@
+//! Installs the programs that chores need, once, in a cache outside the checkout.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use xshell::{Shell, cmd};
+
+const MDBOOK: &str = "0.5.4";
+
+/// A folder in the cache, which `install` fills if it has not yet done so to the end.
+pub(crate) fn cached(
+    sh: &Shell,
+    name: &str,
+    install: impl FnOnce(&PathBuf) -> Result<()>,
+) -> Result<PathBuf> {
+    let home = std::env::var_os("XDG_CACHE_HOME")
+        .map(PathBuf::from)
+        .or_else(|| Some(std::env::home_dir()?.join(".cache")));
+    let folder = home.context("set HOME or XDG_CACHE_HOME")?.join("semel").join(name);
+    if !folder.join("installed").exists() {
+        sh.remove_path(&folder)?;
+        install(&folder)
+            .with_context(|| format!("cannot install {name} in {}", folder.display()))?;
+        sh.write_file(folder.join("installed"), "")?;
+    }
+    Ok(folder)
+}
+
+pub(crate) fn mdbook(sh: &Shell) -> Result<PathBuf> {
+    let install = |root: &PathBuf| {
+        Ok(cmd!(sh, "cargo install --locked --debug --root {root} mdbook@{MDBOOK}").run()?)
+    };
+    Ok(cached(sh, &format!("mdbook-{MDBOOK}"), install)?.join("bin/mdbook"))
+}
+
+/// The `bin` folder of a Python environment that has these packages.
+pub(crate) fn python(sh: &Shell, packages: &[&str]) -> Result<PathBuf> {
+    let folder =
+        cached(sh, &format!("python-{}", packages.join("-").replace("==", "")), |folder| {
+            cmd!(sh, "python3 -m venv {folder}")
+                .run()
+                .context("this needs Python 3.11 or later, with venv")?;
+            Ok(cmd!(sh, "{folder}/bin/pip install --quiet {packages...}").run()?)
+        })?;
+    Ok(folder.join("bin"))
+}
