@@ -26,8 +26,17 @@ impl From<fjall::Error> for StoreError {
 
 impl Fjall {
     pub(crate) fn open(path: &Path) -> Result<Self, StoreError> {
-        let db =
-            Database::builder(path).cache_size(32 * MIB).max_journaling_size(128 * MIB).open()?;
+        // With two workers, the first spins while it hands compactions to the second.
+        let workers = if std::thread::available_parallelism().is_ok_and(|cores| cores.get() > 4) {
+            4
+        } else {
+            1
+        };
+        let db = Database::builder(path)
+            .worker_threads(workers)
+            .cache_size(32 * MIB)
+            .max_journaling_size(128 * MIB)
+            .open()?;
         // Small tables and a low ratio between levels let deletes reach old data sooner. With the
         // stock settings the same data takes about three times the disk.
         let options = || {
