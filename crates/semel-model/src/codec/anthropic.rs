@@ -46,6 +46,10 @@ impl Codec for Anthropic {
         for exchange in super::exchanges(Provider::Anthropic, request.messages) {
             match exchange {
                 Exchange::User(text) => messages.push(wire! { "role": "user", "content": text }),
+                // As a string, since some servers that copy this format drop text that is in a list.
+                Exchange::Assistant { text, native: None, calls } if calls.is_empty() => {
+                    messages.push(wire! { "role": "assistant", "content": text });
+                }
                 Exchange::Assistant { text, native, calls } => {
                     messages.push(
                         wire! { "role": "assistant", "content": blocks(text, native, &calls) },
