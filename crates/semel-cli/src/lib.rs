@@ -24,7 +24,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use args::{Args, Command, Operation};
 use clap::Parser;
-use semel_core::Definition;
+use semel_core::{Decision, Definition};
 use semel_direct::{Direct, Options};
 use semel_engine::{Runner, RunnerError};
 use semel_store::{MemoryStore, StoreError};
@@ -119,8 +119,11 @@ async fn perform(runner: &dyn Runner, args: &Args, operation: &Operation) -> Res
         Operation::Effects { unknown } => inspect::effects(runner, *unknown, args.json).await,
         Operation::Failures => inspect::failures(runner, args.json).await,
         Operation::Show { key } => inspect::show(runner, key, args.json).await,
-        Operation::Approve { id, value } => operate::approve(runner, id, value.clone()).await,
-        Operation::Deny { id } => operate::deny(runner, id).await,
+        Operation::Approve { id, value } => {
+            operate::decide(runner, id, value.clone().map_or(Decision::Approve, Decision::Value))
+                .await
+        }
+        Operation::Deny { id } => operate::decide(runner, id, Decision::Deny).await,
         Operation::Resolve { id, finding } => operate::resolve(runner, id, finding).await,
         Operation::Retry { id, fresh, .. } => operate::retry(runner, id.as_deref(), *fresh).await,
         Operation::Cancel { id } => operate::cancel(runner, id).await,

@@ -1,23 +1,23 @@
 //! The commands that decide, settle, retry and cancel.
 
 use anyhow::{Result, bail};
-use semel_core::{ActivationId, Decision, IntentId, Json, Resolution};
-use semel_engine::{Listing, Runner};
+use semel_core::machine::Attention;
+use semel_core::{ActivationId, Decision, IntentId, Json, Resolution, Verdict};
+use semel_engine::{Decided, Listing, Runner};
 
 use crate::args::Finding;
-use crate::terminal::{count, say};
+use crate::terminal::{count, inert, say};
 
 const LATER: &str = "The agent goes on at its next `run`.";
 
-pub(crate) async fn approve(runner: &dyn Runner, id: &str, value: Option<Json>) -> Result<()> {
-    runner.decide(id.parse()?, value.map_or(Decision::Approve, Decision::Value)).await?;
-    say(format_args!("Approved {id}. {LATER}"));
-    Ok(())
-}
-
-pub(crate) async fn deny(runner: &dyn Runner, id: &str) -> Result<()> {
-    runner.decide(id.parse()?, Decision::Deny).await?;
-    say(format_args!("Denied {id}. {LATER}"));
+pub(crate) async fn decide(runner: &dyn Runner, id: &str, decision: Decision) -> Result<()> {
+    let verdict = Verdict::Decided(decision.clone());
+    match runner.decide(id.parse()?, decision).await? {
+        Decided::Now => say(format_args!("{id} is {verdict}. {LATER}")),
+        Decided::Earlier => {
+            say(format_args!("{id} was already {verdict}, so nothing has changed."))
+        }
+    }
     Ok(())
 }
 
@@ -53,8 +53,15 @@ pub(crate) async fn retry(runner: &dyn Runner, id: Option<&str>, fresh: bool) ->
 
 pub(crate) async fn cancel(runner: &dyn Runner, id: &str) -> Result<()> {
     let id = activation(runner, id).await?;
+    let unknown = Listing::waits(runner, Attention::Unknown).all().await?;
     runner.cancel(id).await?;
     say(format_args!("Cancelled {id}."));
+    for effect in unknown.iter().filter(|effect| effect.activation == id) {
+        say(inert(format_args!(
+            "It may still have caused {} {}; a repeat of that will need approval.",
+            effect.tool, effect.arguments
+        )));
+    }
     Ok(())
 }
 
@@ -70,7 +77,7 @@ async fn activation(runner: &dyn Runner, id: &str) -> Result<ActivationId> {
     let mut failures = Listing::failures(runner).all().await?;
     failures.retain(|failure| failure.event.as_ref().is_some_and(|event| event.as_str() == id));
     match &failures[..] {
-        [] => Err(error.into()),
+        [] => bail!("{error}, and no failed event has that id"),
         [only] => Ok(only.id),
         _ => bail!(
             "several failed events have the id {id:?}; give the activation's id, as `failures` lists it"

@@ -93,6 +93,8 @@ pub enum StepKind {
     Cancelled,
     /// The key's memory reached its TTL.
     MemoryExpired,
+    /// The agent or its adapter has something of its own to say. It lands with a commit.
+    Note { name: String, data: Json },
 }
 
 impl fmt::Display for StepKind {
@@ -123,6 +125,7 @@ impl fmt::Display for StepKind {
             Self::Retried => write!(f, "retried"),
             Self::Cancelled => write!(f, "cancelled"),
             Self::MemoryExpired => write!(f, "memory expired"),
+            Self::Note { name, data } => write!(f, "{name}: {data}"),
         }
     }
 }

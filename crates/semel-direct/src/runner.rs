@@ -9,7 +9,8 @@ use semel_core::{
     ActivationId, Decision, Definition, Event, IntentId, Key, Resolution, Step, StepKind,
 };
 use semel_engine::{
-    Admission, FailureView, KeyView, Runner, RunnerError, Source, SourceCursor, Status, WaitView,
+    Admission, Decided, FailureView, KeyView, Runner, RunnerError, Source, SourceCursor, Status,
+    WaitView,
 };
 use semel_store::Store;
 use serde::de::DeserializeOwned;
@@ -224,7 +225,7 @@ impl Runner for Direct {
         wait.ok_or_else(|| RunnerError::NotFound(id.to_string()))
     }
 
-    async fn decide(&self, id: IntentId, decision: Decision) -> Result<(), RunnerError> {
+    async fn decide(&self, id: IntentId, decision: Decision) -> Result<Decided, RunnerError> {
         self.shared.durably(|scheduler| scheduler.decide(id, decision)).await?
     }
 

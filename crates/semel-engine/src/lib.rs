@@ -8,7 +8,7 @@ mod runner;
 mod view;
 
 pub use listing::Listing;
-pub use runner::{Admission, Runner, RunnerError, Source, SourceCursor};
+pub use runner::{Admission, Decided, Runner, RunnerError, Source, SourceCursor};
 pub use view::{
     ActivationView, FailureView, KeyView, ListView, Output, Paused, QueuedView, Status, WaitView,
 };

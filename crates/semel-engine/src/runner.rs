@@ -50,7 +50,7 @@ pub trait Runner: Send + Sync {
     async fn wait(&self, id: IntentId) -> Result<WaitView, RunnerError>;
 
     /// Decides an approval or answers a question. Repeating the first decision changes nothing.
-    async fn decide(&self, id: IntentId, decision: Decision) -> Result<(), RunnerError>;
+    async fn decide(&self, id: IntentId, decision: Decision) -> Result<Decided, RunnerError>;
 
     /// Settles an effect in doubt.
     async fn resolve(&self, id: IntentId, resolution: Resolution) -> Result<(), RunnerError>;
@@ -77,7 +77,7 @@ pub trait Runner: Send + Sync {
 }
 
 /// What became of a submitted event.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Admission {
     /// It is stored.
     Accepted(ActivationId),
@@ -87,6 +87,15 @@ pub enum Admission {
     Conflict(ActivationId),
     /// Its key's queue is at this limit. The event was not taken.
     Full(usize),
+}
+
+/// When a decision was taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Decided {
+    /// By this call.
+    Now,
+    /// By an earlier one, so this one changed nothing.
+    Earlier,
 }
 
 /// Where submitted events came from. Its cursor moves in the same write as the events, so events

@@ -51,6 +51,9 @@ pub struct Status {
     /// The agents that are paused.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub paused: Vec<Paused>,
+    /// The agents that have unfinished work here, and that this runner does not host.
+    #[serde(skip)]
+    pub unhosted: Vec<Arc<str>>,
 }
 
 /// An agent that takes events but runs none.

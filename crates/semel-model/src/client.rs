@@ -70,8 +70,7 @@ impl Model {
                 call.record(body.as_bytes(), usage).await?;
                 self.decode(&body)
             }
-            Err(error @ Error::Paused(_)) => Err(ctx.latch(error)),
-            Err(error) => Err(error),
+            Err(error) => Err(call.fail(error)),
         }
     }
 
@@ -120,6 +119,12 @@ impl Model {
                     return Ok(paid);
                 }
                 Err(Fault::Final(error)) => return Err(error),
+                Err(Fault::Forbidden { cause }) if limiter.has_passed() => {
+                    return Err(Error::new(Reason::Model, cause));
+                }
+                Err(Fault::Forbidden { cause }) => {
+                    return Err(Error::Paused(format!("{cause} (check the API key)")));
+                }
                 Err(Fault::Busy { cause, throttled, wait }) => {
                     limiter.failed(first_send);
                     if throttled || wait.is_some() {

@@ -14,6 +14,8 @@ pub(crate) enum Fault {
     Busy { cause: String, throttled: bool, wait: Option<Duration> },
     /// The provider broke on this request. It may be down, or this request may be what breaks it.
     Broken { cause: String },
+    /// A 403 that does not say why. It is a filter's verdict on this request if others have got through.
+    Forbidden { cause: String },
     /// Sending it again would not help.
     Final(Error),
 }
@@ -30,8 +32,9 @@ const OVERFLOW: &[&str] = &[
 ];
 const BAD_KEY: &[&str] =
     &["api_key_invalid", "invalid_api_key", "api key not valid", "incorrect api key"];
-const NO_QUOTA: &[&str] =
-    &["insufficient_quota", "credit balance is too low", "api usage limits", "perday"];
+const NOT_ALLOWED: &[&str] = &["permission", "api key", "authenticat", "credential"];
+const FILTERED: &[&str] = &["moderation", "flagged", "content policy", "guardrail"];
+const NO_QUOTA: &[&str] = &["insufficient_quota", "credit balance is too low", "api usage limits"];
 const NO_MODEL: &[&str] = &["model_not_found", "invalid model", "not a valid model"];
 
 impl Fault {
@@ -45,20 +48,42 @@ impl Fault {
             "the provider answered {status}: {}",
             excerpt(message.as_deref().unwrap_or(body))
         );
-        let lower = body.to_lowercase();
+        // Not the whole body, whose other fields may quote the request.
+        let codes = ["error.code", "error.type", "error.status"]
+            .map(|name| json.field(name).map(|code| code.to_text()));
+        let lower = codes
+            .into_iter()
+            .flatten()
+            .chain([cause.clone()])
+            .collect::<Vec<_>>()
+            .join(" ")
+            .to_lowercase();
+        // Gemini tells a day's quota from a minute's only by its name.
+        let daily = status == 429
+            && json
+                .field("error.details")
+                .is_some_and(|details| details.as_str().contains("PerDay"));
         let says =
             |phrases: &[&str]| status < 500 && phrases.iter().any(|phrase| lower.contains(phrase));
         let pause = |fix: &str| Self::Final(Error::Paused(format!("{cause} ({fix})")));
         let wait = retry_after(headers, &json).map(|wait| wait.min(LONGEST_WAIT));
+        let cause = match wait {
+            Some(wait) => format!("{cause} (it asks for a wait of {}s)", wait.as_secs_f64()),
+            None => cause.clone(),
+        };
         match status {
-            _ if matches!(status, 401 | 403) || says(BAD_KEY) => pause("check the API key"),
-            _ if status == 402 || says(NO_QUOTA) => pause("add credit or quota"),
+            403 if says(FILTERED) => Self::Final(Error::new(Reason::Model, cause)),
+            _ if status == 401 || says(BAD_KEY) || status == 403 && says(NOT_ALLOWED) => {
+                pause("check the API key")
+            }
+            _ if status == 402 || daily || says(NO_QUOTA) => pause("add credit or quota"),
             _ if status == 413 || says(OVERFLOW) => {
                 Self::Final(Error::new(Reason::ContextOverflow, cause))
             }
             _ if matches!(status, 300..400 | 404 | 405) || says(NO_MODEL) => {
                 pause("check the model's name and `base_url`")
             }
+            403 => Self::Forbidden { cause },
             429 => Self::Busy { cause, throttled: true, wait },
             503 | 529 => Self::Busy { cause, throttled: false, wait },
             408 | 409 | 500.. if wait.is_some() => Self::Busy { cause, throttled: false, wait },

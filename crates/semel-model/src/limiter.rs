@@ -74,6 +74,10 @@ impl Limiter {
         state.closures = 0;
     }
 
+    pub(crate) fn has_passed(&self) -> bool {
+        self.0.lock().latest_pass > 0
+    }
+
     /// Notes a failure, and says whether the provider is serving others. It is if a send has passed
     /// that began after every failing request did, which cannot happen during an outage.
     pub(crate) fn failed(&self, first_send: u64) -> bool {

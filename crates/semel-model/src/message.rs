@@ -46,12 +46,19 @@ pub enum Message {
     Results(Vec<ToolResult>),
     /// Tells the model what was wrong with its reply. It is sent as from the user, within the turn.
     Correction(String),
+    /// Tells the model what another agent did. It too is sent as from the user, within the turn.
+    Aside(String),
 }
 
 impl Message {
     /// A user message.
     pub fn user(text: impl Into<String>) -> Self {
         Self::User(text.into())
+    }
+
+    /// Whether this is a reply that the earlier turns had to be left out for.
+    pub fn is_trimmed(&self) -> bool {
+        matches!(self, Self::Assistant(reply) if reply.trimmed)
     }
 
     /// Asks the model to answer again, for this reason.
@@ -74,6 +81,9 @@ pub struct Reply {
     pub finish: Finish,
     /// The provider's own form, kept when it holds more than text.
     pub native: Option<Native>,
+    /// Whether the earlier turns had to be left out to get it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub trimmed: bool,
 }
 
 impl Reply {
@@ -180,16 +190,19 @@ pub struct ToolResult {
     pub content: String,
     /// Whether there is none.
     pub failed: bool,
+    /// Whether the call itself was at fault, so that nothing ran.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub rejected: bool,
 }
 
 impl ToolResult {
     /// A result.
     pub fn of(result: &Json) -> Self {
-        Self { content: result.to_text(), failed: false }
+        Self { content: result.to_text(), failed: false, rejected: false }
     }
 
     /// The lack of one. The text says so too, since OpenAI's format has no flag for it.
     pub fn error(cause: impl std::fmt::Display) -> Self {
-        Self { content: format!("Error: {cause}"), failed: true }
+        Self { content: format!("Error: {cause}"), failed: true, rejected: false }
     }
 }

@@ -66,7 +66,7 @@ impl Mock {
 
 fn size(message: &Message) -> usize {
     match message {
-        Message::User(text) | Message::Correction(text) => text.len(),
+        Message::User(text) | Message::Correction(text) | Message::Aside(text) => text.len(),
         Message::Assistant(reply) => {
             reply.text.len() + reply.calls.iter().map(|call| call.arguments.len()).sum::<usize>()
         }

@@ -107,7 +107,7 @@ impl<D: Send + Sync + 'static, O> Agent<D, O> {
 
     /// Sets how many of the key's earlier turns are kept and sent to the model. Default 20.
     pub fn history(mut self, turns: usize) -> Self {
-        self.inner.history.turns = turns;
+        self.inner.history = turns;
         self
     }
 
@@ -120,7 +120,7 @@ impl<D: Send + Sync + 'static, O> Agent<D, O> {
     /// The agent, ready for a runner.
     pub fn build(self) -> Definition {
         let tools = self.inner.tools.clone();
-        tools.register(Definition::new(&self.name, self.inner))
+        tools.effects().cloned().fold(Definition::new(&self.name, self.inner), Definition::effect)
     }
 
     fn retyped<T>(self) -> Agent<D, T> {

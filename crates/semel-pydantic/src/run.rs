@@ -1,7 +1,7 @@
 //! The loop: ask the model, run its tools, and go on until it gives a valid output.
 
-use semel_core::{Agent, Context, Error, Event, Flow, Input, Json, Reason, Schema, async_trait};
-use semel_model::{Conversation, History, Message, Model, Request, Round, Toolset, Turn};
+use semel_core::{Agent, Context, Error, Event, Flow, Input, Json, Schema, async_trait};
+use semel_model::{History, Message, Model, RETRIES, Reply, Request, Round, Toolset};
 use serde::{Deserialize, Serialize};
 
 type Writer = Box<dyn Fn(&Event) -> String + Send + Sync>;
@@ -14,7 +14,7 @@ pub(crate) struct Loop {
     pub(crate) tools: Toolset,
     pub(crate) output: Option<Schema>,
     pub(crate) validators: Vec<Validator>,
-    pub(crate) history: History,
+    pub(crate) history: usize,
     pub(crate) retries: u32,
 }
 
@@ -22,7 +22,7 @@ pub(crate) struct Loop {
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Snapshot {
-    V1 { turn: Turn, round: Round, mistakes: u32 },
+    V1 { turn: Vec<Message>, round: Round },
 }
 
 impl Loop {
@@ -34,80 +34,71 @@ impl Loop {
             tools: Toolset::default(),
             output: None,
             validators: Vec::new(),
-            history: History { namespace: "semel.pydantic", turns: 20 },
-            retries: 3,
+            history: History::TURNS,
+            retries: RETRIES,
         }
     }
 
-    /// Counts one more mistake in a row, and fails if it is one too many.
-    fn forgive(&self, mistakes: u32, reason: Reason, cause: &str) -> Result<u32, Error> {
-        if mistakes < self.retries {
-            return Ok(mistakes + 1);
-        }
-        let tries = mistakes + 1;
-        Err(Error::new(
-            reason,
-            format_args!(
-                "the model was wrong {tries} times in a row (`retries`), last because {cause}"
-            ),
-        ))
+    fn validate(&self, reply: &Reply) -> Result<Json, String> {
+        self.validators
+            .iter()
+            .try_fold(reply.output(self.output.as_ref())?, |output, check| check(output))
     }
 }
 
 #[async_trait]
 impl Agent for Loop {
     async fn run(&self, ctx: &Context, input: Input) -> Result<Flow, Error> {
-        let (turn, mut round, mut mistakes) = match input {
-            Input::Event(event) => (Turn::new((self.prompt)(&event)), None, 0),
+        let (history, mut messages) =
+            History::load(ctx, "semel.pydantic", "history", self.history).await?;
+        let start = messages.len();
+        match input {
+            Input::Event(event) => messages.push(Message::User((self.prompt)(&event))),
             Input::Resume { snapshot, .. } => {
-                let Snapshot::V1 { turn, round, mistakes } =
+                let Snapshot::V1 { turn, round } =
                     snapshot.parse().map_err(|cause| Error::unreadable("the snapshot", cause))?;
-                (turn, Some(round), mistakes)
+                messages.extend(turn);
+                messages.push(Message::Results(round.results(ctx).await?));
             }
-        };
-        let mut conversation = Conversation::open(ctx, self.history, turn).await?;
-        let instructions = self
+        }
+        let instructions = &self
             .instructions
             .iter()
             .map(|write| write(ctx.event()))
             .collect::<Vec<_>>()
             .join("\n\n");
-        let request = Request {
-            instructions: &instructions,
-            messages: &[],
-            tools: self.tools.specs(),
-            output: self.output.as_ref(),
-        };
+        let tools = self.tools.pinned(ctx, "").await?;
         loop {
-            if let Some(round) = round.take() {
-                conversation.push(Message::Results(round.results(ctx).await?));
-            }
-            let reply = conversation.ask(ctx, &self.model, request).await?;
+            let request = Request {
+                instructions,
+                messages: &messages,
+                tools: tools.specs(),
+                output: self.output.as_ref(),
+            };
+            let reply = self.model.converse(ctx, request, self.retries).await?;
             if reply.calls.is_empty() {
-                let output = reply.output(self.output.as_ref());
-                let output = output.and_then(|output| {
-                    self.validators.iter().try_fold(output, |output, check| check(output))
-                });
-                conversation.push(Message::Assistant(reply));
+                let (output, trimmed) = (self.validate(&reply), reply.trimmed);
+                messages.push(Message::Assistant(reply));
                 match output {
-                    Ok(output) => return conversation.save(ctx).map(|()| Flow::Complete(output)),
-                    Err(cause) => {
-                        mistakes = self.forgive(mistakes, Reason::BadOutput, &cause)?;
-                        conversation.push(Message::correction(&cause));
+                    Ok(output) => {
+                        return history
+                            .save(ctx, &messages[start..], trimmed)
+                            .map(|()| Flow::Complete(output));
                     }
+                    Err(cause) => messages.push(Message::correction(&cause)),
                 }
             } else {
-                let started = self.tools.start(ctx, &reply).await?;
-                conversation.push(Message::Assistant(reply));
-                mistakes = started
-                    .rejection()
-                    .map_or(Ok(0), |cause| self.forgive(mistakes, Reason::BadArguments, cause))?;
-                if started.has_intents() {
-                    let snapshot =
-                        Snapshot::V1 { turn: conversation.suspend(), round: started, mistakes };
-                    return Ok(Flow::Suspend(Json::of(&snapshot)?));
+                let round = Round::start(ctx, &tools, &reply).await?;
+                messages.push(Message::Assistant(reply));
+                match round.results(ctx).await {
+                    Err(Error::Waiting) => {
+                        return Ok(Flow::Suspend(Json::of(&Snapshot::V1 {
+                            turn: messages.split_off(start),
+                            round,
+                        })?));
+                    }
+                    results => messages.push(Message::Results(results?)),
                 }
-                round = Some(started);
             }
         }
     }

@@ -21,7 +21,7 @@ pub struct Program {
     arguments: Vec<String>,
     folder: PathBuf,
     environment: Vec<(String, OsString)>,
-    secrets: Vec<Secret>,
+    pub(crate) secrets: Vec<Secret>,
 }
 
 impl Program {

@@ -4,31 +4,21 @@ use semel_http::{Client, Url};
 
 use crate::SetupError;
 
-/// Posts a tool's arguments, as JSON, to a URL. An effect also gets an `Idempotency-Key` header.
-///
-/// | What happens | What it means for an effect |
-/// |---|---|
-/// | 2xx | Done. The body is the result. |
-/// | 408, 409, 425, 429 | Sent again if it is idempotent, and otherwise failed. |
-/// | Any other 4xx | Failed. |
-/// | No connection | Unsent. |
-/// | 3xx, 5xx, a timeout, a lost connection | In doubt. |
-#[derive(Debug)]
-pub struct HttpTool {
-    client: Client,
-    url: Url,
-    headers: HeaderMap,
-    secrets: Vec<Secret>,
+/// A URL, and the credentials that go with every request to it.
+#[derive(Clone)]
+pub struct Endpoint {
+    pub(crate) client: Client,
+    pub(crate) url: Url,
+    pub(crate) headers: HeaderMap,
+    pub(crate) secrets: Vec<Secret>,
 }
 
-impl HttpTool {
-    /// A tool at this URL.
+impl Endpoint {
+    /// A URL with no credentials.
     pub fn new(url: &str) -> Result<Self, SetupError> {
         let (client, url) = semel_http::client(url)?;
-        let headers =
-            HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
         let secrets = url.password().map(Secret::new).into_iter().collect();
-        Ok(Self { client, url, headers, secrets })
+        Ok(Self { client, url, headers: HeaderMap::new(), secrets })
     }
 
     /// Adds a header whose value is in an environment variable. The value is a credential: it is
@@ -44,10 +34,32 @@ impl HttpTool {
     }
 }
 
+impl std::fmt::Debug for Endpoint {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Endpoint").field("host", &self.url.host_str()).finish_non_exhaustive()
+    }
+}
+
+/// Posts a tool's arguments, as JSON, to a URL. An effect also gets an `Idempotency-Key` header.
+///
+/// | What happens | What it means for an effect |
+/// |---|---|
+/// | 2xx | Done. The body is the result. |
+/// | 408, 409, 425, 429 | Sent again if it is idempotent, and otherwise failed. |
+/// | Any other 4xx | Failed. |
+/// | No connection | Unsent. |
+/// | 3xx, 5xx, a timeout, a lost connection | In doubt. |
+#[derive(Debug)]
+pub struct HttpTool(pub Endpoint);
+
 #[async_trait]
 impl Handler for HttpTool {
     async fn call(&self, arguments: Json, call: Call) -> Result<Json, ToolError> {
-        let mut post = self.client.post(self.url.clone()).headers(self.headers.clone());
+        let Endpoint { client, url, headers, secrets } = &self.0;
+        let mut post = client
+            .post(url.clone())
+            .header(CONTENT_TYPE, "application/json")
+            .headers(headers.clone());
         if let Some(intent) = call.intent {
             post = post.header("idempotency-key", intent.to_string());
         }
@@ -63,7 +75,7 @@ impl Handler for HttpTool {
         let body = semel_http::text(response, call.max_result.as_u64()).await;
         let body = body
             .map_err(semel_http::describe)
-            .map(|body| body.map(|text| Secret::scrub(&self.secrets, text)));
+            .map(|body| body.map(|text| Secret::scrub(secrets, text)));
         if status.is_success() {
             return Ok(crate::result(
                 &body.map_err(ToolError::InDoubt)?.map_err(ToolError::TooLarge)?,

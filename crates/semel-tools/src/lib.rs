@@ -1,21 +1,25 @@
-//! Tools that live outside the program: behind a URL, or in a command. Each is a
-//! [`Handler`](semel_core::Handler), and can be read-only or an effect.
+//! Tools that live outside the program: behind a URL, in a command or, with the `mcp` feature, on
+//! an MCP server. Each can be read-only or an effect.
 //!
 //! ```
 //! use semel_core::{Effect, EffectTool, Json, Schema, ToolSpec};
-//! use semel_tools::HttpTool;
+//! use semel_tools::{Endpoint, HttpTool};
 //!
 //! let parameters = Schema::new(r#"{"type": "object"}"#.parse::<Json>()?)?;
 //! let spec = ToolSpec::new("page", "Wake the person on call.", parameters);
-//! let page: EffectTool = EffectTool::new(spec, Effect::default(), HttpTool::new("http://127.0.0.1:9001/page")?);
+//! let page: EffectTool = EffectTool::new(spec, Effect::default(), HttpTool(Endpoint::new("http://127.0.0.1:9001/page")?));
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
 mod command;
 mod http;
+#[cfg(feature = "mcp")]
+mod mcp;
 
 pub use command::{CommandTool, Program};
-pub use http::HttpTool;
+pub use http::{Endpoint, HttpTool};
+#[cfg(feature = "mcp")]
+pub use mcp::McpServer;
 use semel_core::{Json, Secret};
 
 /// Why a tool cannot be set up.
@@ -39,6 +43,9 @@ pub enum SetupError {
         "cannot find an executable program {0:?}; give each word of the command as its own item, start a local path with `./`, and `chmod +x` a script"
     )]
     NoProgram(String),
+    /// An MCP server cannot be reached, or its tools are not as they were said to be.
+    #[error("the MCP server {0}")]
+    Mcp(String),
 }
 
 fn secret_from_env(variable: &str) -> Result<Secret, SetupError> {

@@ -32,11 +32,16 @@
 //! | `fjall`, `sled` | That store | yes |
 //! | `model` | `model`, the model client | yes |
 //! | `pydantic` | `pydantic`, agents in the style of Pydantic AI | |
+//! | `langgraph` | `langgraph`, agents in the style of LangGraph | |
+//! | `adk` | `adk`, agents in the style of Google's ADK | |
 //! | `tools` | `tools`, over HTTP and commands | |
+//! | `mcp` | `tools::McpServer` | |
 //! | `cli` | `cli`, the `semel` commands for your own agents | |
 //! | `testkit` | `testkit`, a runner for tests | |
 
 pub use schemars;
+#[cfg(feature = "adk")]
+pub use semel_adk as adk;
 #[cfg(feature = "cli")]
 pub use semel_cli as cli;
 pub use semel_core::machine::{Attention, Outcome, Phase, Refusal, Stage};
@@ -50,9 +55,11 @@ pub use semel_core::{
 #[cfg(feature = "direct")]
 pub use semel_direct as direct;
 pub use semel_engine::{
-    ActivationView, Admission, FailureView, KeyView, ListView, Listing, Output, Paused, QueuedView,
-    Runner, RunnerError, Source, SourceCursor, Status, WaitView,
+    ActivationView, Admission, Decided, FailureView, KeyView, ListView, Listing, Output, Paused,
+    QueuedView, Runner, RunnerError, Source, SourceCursor, Status, WaitView,
 };
+#[cfg(feature = "langgraph")]
+pub use semel_langgraph as langgraph;
 /// The tool's name is the function's, its description is the doc comment, and its schema comes from
 /// the parameters, which may have doc comments too.
 ///

@@ -68,12 +68,11 @@ impl Document {
         {
             line.replace_range(equals.., "= …");
         }
-        let quotes = if line.contains(['“', '”', '‘', '’']) {
-            " (the line has curly quotes; TOML needs straight ones)"
-        } else {
-            ""
-        };
-        anyhow!("{}, line {}: {message}{quotes}\n    {line}", self.path.display(), number + 1)
+        let lookalike = line.chars().find(|c| "“”‘’\u{a0}".contains(*c));
+        let hint = lookalike
+            .map(|c| format!(" (the line has {c:?}; TOML needs plain quotes and spaces)"))
+            .unwrap_or_default();
+        anyhow!("{}, line {}: {message}{hint}\n    {line}", self.path.display(), number + 1)
     }
 
     /// A schema that is written as a table, as JSON text, or as the path of a JSON file.

@@ -1,6 +1,7 @@
 //! `agent.toml`: an agent with no Rust.
 
 mod document;
+mod mcp;
 mod script;
 mod tool;
 
@@ -10,6 +11,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use document::Document;
+use mcp::McpEntry;
 use semel_core::{Budget, Definition, Json, Limits, Settings};
 use semel_model::{Model, ModelConfig, Provider, Toolset};
 use semel_pydantic::Agent;
@@ -40,6 +42,8 @@ struct AgentFile {
     #[serde(default)]
     tools: Vec<ToolEntry>,
     #[serde(default)]
+    mcp: Vec<Spanned<McpEntry>>,
+    #[serde(default)]
     limits: Limits,
     #[serde(default)]
     budget: Budget,
@@ -62,13 +66,20 @@ struct ModelEntry {
     script: Option<PathBuf>,
 }
 
-pub(crate) fn load(path: &Path) -> Result<Definition> {
+pub(crate) async fn load(path: &Path) -> Result<Definition> {
     let document = Document::read(path)?;
     let file: AgentFile = document.parse(&TOP_LEVEL)?;
 
     let mut tools = Toolset::default();
     for entry in &file.tools {
         tools.add(entry.build(&document)?).map_err(|error| document.error(&entry.name, error))?;
+    }
+    for entry in &file.mcp {
+        for tool in mcp::connect(entry, &document).await? {
+            tools.add(tool).map_err(|error| {
+                document.error(entry, format_args!("{error}, or give this server a `prefix`"))
+            })?;
+        }
     }
     let output_schema = file.output_schema.map(|schema| document.schema(&schema)).transpose()?;
     let mut agent = Agent::new(&file.name, file.model.build(&document)?)

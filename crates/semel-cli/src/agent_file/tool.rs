@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 use semel_core::{
     Approval, Effect, EffectTool, Handler, Json, OnTimeout, ReadTool, Schema, Tool, ToolSpec,
 };
-use semel_tools::{CommandTool, HttpTool, Program};
+use semel_tools::{CommandTool, Endpoint, HttpTool, Program};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use toml::Spanned;
@@ -86,13 +86,7 @@ impl ToolEntry {
         match (&self.url, &self.command) {
             (Some(url), None) => {
                 spec.max_concurrency = self.max_concurrency.unwrap_or(CONCURRENT_REQUESTS);
-                let mut tool =
-                    HttpTool::new(url.as_ref()).map_err(|error| document.error(url, error))?;
-                for (header, variable) in &self.headers_env {
-                    let added = tool.header_from_env(header, document.variable(variable)?);
-                    tool = added.map_err(|error| document.error(variable, error))?;
-                }
-                Ok(self.with_terms(spec, tool))
+                Ok(self.with_terms(spec, HttpTool(endpoint(document, url, &self.headers_env)?)))
             }
             (None, Some(command)) => {
                 spec.max_concurrency = self.max_concurrency.unwrap_or(CONCURRENT_COMMANDS);
@@ -161,7 +155,20 @@ impl ToolEntry {
     }
 }
 
-fn program(
+pub(super) fn endpoint(
+    document: &Document,
+    url: &Spanned<String>,
+    headers_env: &IndexMap<String, Spanned<String>>,
+) -> Result<Endpoint> {
+    let mut endpoint = Endpoint::new(url.as_ref()).map_err(|error| document.error(url, error))?;
+    for (header, variable) in headers_env {
+        let added = endpoint.header_from_env(header, document.variable(variable)?);
+        endpoint = added.map_err(|error| document.error(variable, error))?;
+    }
+    Ok(endpoint)
+}
+
+pub(super) fn program(
     document: &Document,
     command: &Spanned<Vec<String>>,
     env: &[Spanned<String>],

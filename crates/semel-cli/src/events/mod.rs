@@ -61,10 +61,13 @@ fn parse(line: u64, bytes: &[u8], settings: &Settings) -> Result<Event, BadEvent
     let json = text.parse().map_err(|error| match error {
         JsonError::Syntax(error) => {
             let message = error.to_string();
-            let cause = format!(
-                "this is not valid JSON: {}",
-                message.split(" at line ").next().unwrap_or_default()
-            );
+            let cause = match message.split(" at line ").next().unwrap_or_default() {
+                "key must be a string" => {
+                    "a field's name in double quotes must come here; look for a comma too many"
+                }
+                cause => cause,
+            };
+            let cause = format!("this is not valid JSON: {cause}");
             BadEvent { line: line + error.line().saturating_sub(1) as u64, cause }
         }
         other => BadEvent { line, cause: other.to_string() },

@@ -10,7 +10,7 @@ use semel_engine::{Listing, RunnerError, WaitView};
 
 use super::Session;
 use crate::inspect;
-use crate::terminal::{inert, say};
+use crate::terminal::{inert, or_dash, say};
 
 /// The approvals that have been put to the person already.
 #[derive(Default)]
@@ -29,6 +29,9 @@ pub(super) async fn ask(session: &Session<'_>, asked: &mut Asked) -> Result<bool
             .into_iter()
             .filter(|wait| *wait.agent == *session.agent.name() && asked.ids.insert(wait.id))
         {
+            session.catch_up().await?;
+            session.asking.set(true);
+            session.bar.finish_and_clear();
             let (id, (reply, replied)) = (wait.id, tokio::sync::oneshot::channel());
             std::thread::spawn(move || reply.send(prompt(&wait)));
             let decision = match replied.await?? {
@@ -41,10 +44,13 @@ pub(super) async fn ask(session: &Session<'_>, asked: &mut Asked) -> Result<bool
             };
             match session.runner.decide(id, decision).await {
                 Err(refusal @ RunnerError::Refused(_)) => say(refusal),
-                other => other?,
+                other => _ = other?,
             }
             decided = true;
         }
+    }
+    if session.asking.replace(false) {
+        session.bar.reset();
     }
     Ok(decided)
 }
@@ -56,10 +62,10 @@ enum Reply {
 }
 
 fn prompt(wait: &WaitView) -> io::Result<Reply> {
-    say(format_args!(
-        "\n{}",
-        inert(format_args!("{} wants {} {}", wait.key, wait.tool, inspect::arguments(wait)))
-    ));
+    // A "y" typed before the question was on the screen must not answer it.
+    rustix::termios::tcflush(io::stdin(), rustix::termios::QueueSelector::IFlush)?;
+    let question = format_args!("{} wants {} {}", wait.key, wait.tool, inspect::arguments(wait));
+    say(format_args!("\n{}\n{}, open until {}", inert(question), wait.id, or_dash(wait.deadline)));
     loop {
         let choices = if wait.question { "A JSON value" } else { "Approve? [y]es" };
         write!(io::stderr(), "{choices}, [n]o, Enter for later, [q] for all later: ")?;

@@ -157,7 +157,10 @@ impl Feed<'_> {
                     format_args!("{}, line {line}: conflict: {conflict}", self.shown),
                 );
             }
-            (Admission::Accepted(_), _) => tally.new += 1,
+            (Admission::Accepted(_), id) => {
+                tally.new += 1;
+                tally.without_id += u64::from(id.is_none());
+            }
             _ => tally.seen += 1,
         }
     }

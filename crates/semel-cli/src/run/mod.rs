@@ -26,6 +26,7 @@ use crate::{BadInput, Exit, agent_file};
 
 /// How often new steps are read. Each read costs a scan, so following every sync would slow the run.
 const REFRESH: Duration = Duration::from_millis(10);
+const ASK_EVERY: Duration = Duration::from_secs(1);
 
 struct Session<'a> {
     args: &'a Args,
@@ -41,7 +42,7 @@ struct Session<'a> {
 }
 
 pub(crate) async fn run(args: &Args, run: &Run, mut agents: Vec<Definition>) -> Result<Exit> {
-    let agent = choose(run, &mut agents).map_err(BadInput)?;
+    let agent = choose(run, &mut agents).await.map_err(BadInput)?;
     let input = run
         .events
         .as_ref()
@@ -94,7 +95,7 @@ pub(crate) async fn run(args: &Args, run: &Run, mut agents: Vec<Definition>) -> 
 }
 
 /// The agent that the command line names. One from a file is added to `agents`.
-fn choose(run: &Run, agents: &mut Vec<Definition>) -> Result<Definition> {
+async fn choose(run: &Run, agents: &mut Vec<Definition>) -> Result<Definition> {
     let names = agents.iter().map(Definition::name).collect::<Vec<_>>().join(", ");
     let Some(path) = &run.agent else {
         return match &agents[..] {
@@ -109,30 +110,32 @@ fn choose(run: &Run, agents: &mut Vec<Definition>) -> Result<Definition> {
     if !agents.is_empty() && !path.exists() {
         bail!("{path:?} is neither a file nor one of this program's agents: {names}");
     }
-    let agent = agent_file::load(path)?;
+    let agent = agent_file::load(path).await?;
     agents.push(agent.clone());
     Ok(agent)
 }
 
 impl Session<'_> {
     async fn work(&self, input: Option<Input>, interactive: bool) -> Result<()> {
-        if let Some(input) = input {
-            feed::feed(self, input).await?;
-        }
+        let mut feeding = input.map(|input| Box::pin(feed::feed(self, input)));
         let mut asked = ask::Asked::default();
         loop {
-            self.runner.settle(self.run.linger).await?;
+            let settling = async {
+                if let Some(feed) = &mut feeding {
+                    feed.await?;
+                    feeding = None;
+                }
+                anyhow::Ok(self.runner.settle(self.run.linger).await?)
+            };
             if !interactive {
+                return settling.await;
+            }
+            // In a long run an approval could time out before everything else is done.
+            let settled =
+                tokio::time::timeout(ASK_EVERY, settling).await.ok().transpose()?.is_some();
+            if !ask::ask(self, &mut asked).await? && settled {
                 return Ok(());
             }
-            self.catch_up().await?;
-            self.bar.finish_and_clear();
-            self.asking.set(true);
-            if !ask::ask(self, &mut asked).await? {
-                return Ok(());
-            }
-            self.asking.set(false);
-            self.bar.reset();
         }
     }
 

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use indicatif::HumanCount;
+use semel_core::Settings;
 use semel_core::machine::Attention;
 use semel_engine::Status;
 
@@ -76,6 +77,19 @@ pub(super) async fn summarize(session: &Session<'_>, status: &Status) -> Result<
         next.push([format!("  {}", args.suggest(words)), format!("# {why}")])
     };
 
+    let without_id = session.tally.borrow().without_id;
+    if without_id > 0 && agent.settings.id != Settings::default().id {
+        say(inert(format_args!(
+            "  note: {} had no {:?} field, so a repeat in another file would run again; check the agent's `id`",
+            count(without_id, "new event"),
+            agent.settings.id
+        )));
+    }
+    for other in &status.unhosted {
+        say(inert(format_args!(
+            "  note: what is left includes work of the agent {other:?}, which goes on only when that agent is run"
+        )));
+    }
     for paused in &status.paused {
         say(format_args!(
             "\nThe agent is paused, with its events still queued: {}",
@@ -113,7 +127,9 @@ pub(super) async fn summarize(session: &Session<'_>, status: &Status) -> Result<
                 );
                 suggest(&["resolve", &first, "--done"], "or --failed, or --retry");
             }
-            Attention::Retrying => suggest(&["effects"], "list the effects that could not be sent"),
+            Attention::Retrying => {
+                suggest(&["effects"], "list the effects that will be sent again")
+            }
         }
     }
     let failures = runner.failures(None).await?;

@@ -10,6 +10,7 @@ pub(super) struct Tally {
     /// The last step that is counted.
     pub(super) position: u64,
     pub(super) new: u64,
+    pub(super) without_id: u64,
     /// Events that an earlier run took, and duplicates.
     pub(super) seen: u64,
     pub(super) refused: u64,

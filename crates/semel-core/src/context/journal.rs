@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 
 use super::Context;
 use crate::record::{self, Cursor, Entry, Mark, Slot};
-use crate::{Digest, Error, Reason, StepKind, Usage};
+use crate::{Digest, Error, Json, Reason, StepKind, Usage};
 
 #[derive(Clone, Copy)]
 pub(super) struct Section {
@@ -28,6 +28,12 @@ pub(super) struct Place {
     pub(super) entry: Digest,
     /// Whether an earlier run of this section got here and then committed.
     pub(super) committed: bool,
+}
+
+impl Place {
+    fn of_failure(&self) -> Self {
+        Self { entry: Digest::of(&("failure", self.entry)), committed: self.committed }
+    }
 }
 
 impl Position {
@@ -124,11 +130,17 @@ impl Context {
         Place { entry: Digest::of(&(request, occurrence)), committed: occurrence < committed }
     }
 
-    pub(super) fn entry_slot(&self, place: &Place) -> Slot {
+    fn entry_slot(&self, place: &Place) -> Slot {
         Slot::Entry(self.id().number(), place.entry)
     }
 
-    pub(super) fn encode_entry(&self, bytes: &[u8]) -> Bytes {
+    /// Adds an entry that lands with the commit, and no sooner.
+    pub(super) fn stage_entry(&self, place: &Place, value: &impl Serialize) {
+        let entry = self.encode_entry(&record::encode(value));
+        self.shared.staged.lock().commit.writes.push((self.entry_slot(place), Some(entry)));
+    }
+
+    fn encode_entry(&self, bytes: &[u8]) -> Bytes {
         record::encode(&Entry { commits: self.shared.start.commits, bytes })
     }
 
@@ -161,12 +173,27 @@ impl Context {
         Ok((value, false))
     }
 
+    /// The first value that this activation gave under this name, in any attempt. It is for what a
+    /// process knows and the next may not, such as the tools that a server offered.
+    pub async fn pin(&self, name: &str, value: &Json) -> Result<Json, Error> {
+        let place = Place { entry: Digest::of(&("pin", name)), committed: true };
+        if let Some(bytes) = self.find_entry(&place).await? {
+            return Ok(record::decode(&bytes)?);
+        }
+        self.record(&place, &record::encode(value), None).await.map(|()| value.clone())
+    }
+
     /// For model clients: looks in the journal for the reply to the request with this digest.
     pub async fn model_call(&self, request: Digest) -> Result<Lookup<'_>, Error> {
         let place = self.place(&("model", request), None);
         if let Some(reply) = self.find_entry(&place).await? {
             self.shared.host.step(StepKind::ModelReplayed);
             return Ok(Lookup::Replayed(reply));
+        }
+        if place.committed
+            && let Some(failure) = self.find_entry(&place.of_failure()).await?
+        {
+            return Err(Error::Failed(record::decode(&failure)?));
         }
         let _call = Tally::new(&self.shared.calls);
         Ok(Lookup::Missing(ModelCall { ctx: self, place, _call, paying: None, delayed: false }))
@@ -200,13 +227,10 @@ pub struct ModelCall<'a> {
 }
 
 impl ModelCall<'_> {
-    /// Call this right before each send. It fails if a budget is spent.
+    /// Call this right before each send. It fails if a budget is spent: pass that to [`fail`](Self::fail).
     pub async fn permit(&mut self, cost: Cost) -> Result<(), Error> {
-        match self.ctx.shared.host.permit_model_call(cost).await {
-            Ok(()) => self.paying = Some(Tally::new(&self.ctx.shared.paying)),
-            Err(error @ Error::Failed(_)) => return Err(error),
-            Err(error) => return Err(self.ctx.latch(error)),
-        }
+        self.ctx.shared.host.permit_model_call(cost).await?;
+        self.paying = Some(Tally::new(&self.ctx.shared.paying));
         Ok(())
     }
 
@@ -216,6 +240,16 @@ impl ModelCall<'_> {
         if !std::mem::replace(&mut self.delayed, true) {
             self.ctx.shared.host.step(StepKind::ModelDelayed { cause: cause.into() });
         }
+    }
+
+    /// Ends the call with no reply, and gives the error back.
+    ///
+    /// If the agent gets past a failure and commits, code that runs again must meet the same failure.
+    /// It is stored only with that commit, so that a failed attempt can be retried.
+    pub fn fail(self, error: Error) -> Error {
+        let Error::Failed(failure) = &error else { return self.ctx.latch(error) };
+        self.ctx.stage_entry(&self.place.of_failure(), failure);
+        error
     }
 
     /// Stores the reply and charges it. Call this before parsing, so that a bad reply is kept too.

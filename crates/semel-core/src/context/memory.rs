@@ -193,8 +193,7 @@ impl Context {
             return Ok(record::decode(&bytes)?);
         }
         let value = live.await?;
-        let entry = self.encode_entry(&record::encode(&value));
-        self.shared.staged.lock().commit.writes.push((self.entry_slot(&place), Some(entry)));
+        self.stage_entry(&place, &value);
         Ok(value)
     }
 

@@ -111,7 +111,7 @@ impl Context {
     ) -> Result<Result<O, String>, Error> {
         let (tool, name) = (&tool.0, &tool.0.spec().name);
         let arguments = self.checked(tool, Json::of(&arguments)?)?;
-        let request = ("read", name, arguments.canonical());
+        let request = ("read", name, tool.identity(&arguments));
         let run = async {
             let _call = journal::Tally::new(&self.shared.calls);
             self.shared.host.run_tool(tool, arguments).await
@@ -137,7 +137,12 @@ impl Context {
         // Whichever copy of the tool asks for approval wins, so neither can lift the other's gate.
         effect.approval = effect.approval.or(tool.0.effect().and_then(|terms| terms.approval));
         let arguments = self.checked(known, Json::of(&arguments)?)?;
-        Ok(self.stage_intent("effect", name, arguments, Request::Effect(effect)))
+        Ok(self.stage_identified(
+            ("effect", known.identity(&arguments)),
+            name,
+            arguments,
+            Request::Effect(effect),
+        ))
     }
 
     /// Asks a person for a yes or no. Only [`Answer::Approved`] is a yes.
@@ -224,8 +229,15 @@ impl Context {
         Ok(())
     }
 
+    /// Adds a step of the agent's own to the trace, with the commit.
+    pub fn note(&self, name: &str, data: &impl Serialize) -> Result<(), Error> {
+        let data = Json::of(data)?;
+        self.stage(&("note", name), |staged| staged.commit.notes.push((name.into(), data)));
+        Ok(())
+    }
+
     /// Makes this attempt end with `error`, whatever the agent's code does with the copy returned.
-    pub fn latch(&self, error: Error) -> Error {
+    fn latch(&self, error: Error) -> Error {
         self.shared.staged.lock().latched.get_or_insert(error).clone()
     }
 
@@ -237,7 +249,17 @@ impl Context {
     }
 
     fn stage_intent(&self, kind: &str, tool: &str, arguments: Json, request: Request) -> IntentId {
-        let place = self.place(&(kind, tool, arguments.canonical()), Some(tool));
+        self.stage_identified((kind, arguments.unordered()), tool, arguments, request)
+    }
+
+    fn stage_identified(
+        &self,
+        identity: (&str, String),
+        tool: &str,
+        arguments: Json,
+        request: Request,
+    ) -> IntentId {
+        let place = self.place(&(tool, identity), Some(tool));
         let id = IntentId::new(self.id().number(), Digest::of(&(self.id(), place.entry)));
         if !place.committed {
             let intent = Intent { id, tool: tool.into(), arguments, request };

@@ -6,10 +6,11 @@ use super::{quote, token};
 pub(super) struct Canonical {
     pub(super) text: String,
     pub(super) repeated: Option<String>,
+    sort_arrays: bool,
 }
 
-pub(super) fn write(text: &str) -> Canonical {
-    let mut out = Canonical::default();
+pub(super) fn write(text: &str, sort_arrays: bool) -> Canonical {
+    let mut out = Canonical { sort_arrays, ..Canonical::default() };
     let mut tokens = token::split(text);
     if let Some(first) = tokens.next() {
         out.value(first, &mut tokens);
@@ -21,16 +22,25 @@ impl Canonical {
     fn value<'a>(&mut self, first: &str, rest: &mut impl Iterator<Item = &'a str>) {
         match first {
             "{" => self.object(rest),
-            "[" => {
-                self.text.push('[');
-                while let Some(token) = rest.next().filter(|token| *token != "]") {
-                    self.value(token, rest);
-                }
-                self.text.push(']');
-            }
+            "[" => self.array(rest),
             _ if first.contains('\\') => self.text.push_str(&quote(&token::unquote(first))),
             _ => self.text.push_str(first),
         }
+    }
+
+    fn array<'a>(&mut self, rest: &mut impl Iterator<Item = &'a str>) {
+        self.text.push('[');
+        let (start, mut items) = (self.text.len(), Vec::new());
+        while let Some(token) = rest.next().filter(|token| *token != "]") {
+            self.value(token, rest);
+            if self.sort_arrays {
+                items.push(self.text.split_off(start));
+            }
+        }
+        items.retain(|item| item != ",");
+        items.sort();
+        self.text.push_str(&items.join(","));
+        self.text.push(']');
     }
 
     fn object<'a>(&mut self, rest: &mut impl Iterator<Item = &'a str>) {

@@ -138,12 +138,18 @@ impl Json {
 
     /// The text with fields sorted and one spelling for each string. Numbers stay as written.
     pub fn canonical(&self) -> String {
-        canonical::write(&self.0).text
+        canonical::write(&self.0, false).text
+    }
+
+    /// [`canonical`](Self::canonical), with arrays sorted too. A `HashSet` is written in a new order
+    /// each time, and must still be known for the same value.
+    pub(crate) fn unordered(&self) -> String {
+        canonical::write(&self.0, true).text
     }
 
     /// A field that one object has twice. Readers disagree on which of the two counts.
     pub(crate) fn repeated_field(&self) -> Option<String> {
-        canonical::write(&self.0).repeated
+        canonical::write(&self.0, false).repeated
     }
 
     /// How many arrays and objects enclose the innermost value.

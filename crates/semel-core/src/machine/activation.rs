@@ -153,6 +153,9 @@ impl KeyState {
         out.actions
             .extend(commit.writes.into_iter().map(|(slot, value)| Action::Write(slot, value)));
         self.memory = commit.memory.or(self.memory);
+        for (name, data) in commit.notes {
+            out.step(&self.activation().ticket, StepKind::Note { name, data });
+        }
         for (name, timer) in commit.timers {
             if let Some((after, data)) = timer {
                 out.write(Slot::Timer(name.clone()), &data);

@@ -37,6 +37,8 @@ pub struct Commit {
     pub timers: BTreeMap<String, Option<(Duration, Json)>>,
     /// Events for other keys, with their agents.
     pub sends: Vec<(String, Event)>,
+    /// Steps of the agent's own, each with a name.
+    pub notes: Vec<(String, Json)>,
 }
 
 /// Something that happens to a key.

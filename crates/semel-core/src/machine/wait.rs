@@ -12,6 +12,8 @@ use crate::{
     StepKind, Timestamp, Verdict,
 };
 
+/// The shortest wait. One that ended in the tick that began it would never be ticked again.
+const INSTANT: Duration = Duration::from_millis(1);
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LONGEST_RETRY: Duration = Duration::from_secs(300);
 
@@ -128,7 +130,7 @@ pub(super) struct Owner<'a> {
 
 impl Wait {
     pub(super) fn open(mut intent: Intent, owner: &mut Owner<'_>, out: &mut Move<'_>) -> Self {
-        let call = Digest::of(&(&intent.tool, intent.arguments.canonical()));
+        let call = Digest::of(&(&intent.tool, intent.arguments.unordered()));
         let mut note = None;
         if let Request::Effect(effect) = &mut intent.request
             && owner.doubts.contains(&call)
@@ -155,14 +157,16 @@ impl Wait {
         };
         match (wait.approval(), request) {
             (Some(approval), _) => {
-                let deadline = out.now + approval.timeout;
+                let deadline = out.now + approval.timeout.max(INSTANT);
                 wait.enter(Stage::Approval, Some(deadline), out);
                 out.step(
                     owner.ticket,
                     StepKind::ApprovalRequested { intent: id, tool: wait.tool.clone(), deadline },
                 );
             }
-            (None, Request::Sleep(duration)) => wait.next_try = Some(out.now + duration),
+            (None, Request::Sleep(duration)) => {
+                wait.next_try = Some(out.now + duration.max(INSTANT))
+            }
             (None, _) => wait.make_ready(out),
         }
         wait
@@ -241,7 +245,11 @@ impl Wait {
                 out.actions.push(Action::Send(intent, again));
             }
 
-            (Stage::Started(_) | Stage::Unknown, Cue::Report(Report::Done(result)))
+            // It is ready again if a person ordered a retry while its tool was still looking.
+            (
+                Stage::Started(_) | Stage::Unknown | Stage::Ready,
+                Cue::Report(Report::Done(result)),
+            )
             | (Stage::Unknown | Stage::Resending, Cue::Resolve(Resolution::Done(result))) => {
                 return Ok(Some(Answer::Done(result)));
             }
@@ -326,7 +334,7 @@ impl Wait {
     fn time_out(&mut self, owner: &Owner<'_>, out: &mut Move<'_>) -> Option<Answer> {
         let approval = self.approval().unwrap_or_default();
         if matches!(approval.on_timeout, OnTimeout::Escalate(times) if self.tries < times) {
-            let deadline = out.now + approval.timeout;
+            let deadline = out.now + approval.timeout.max(INSTANT);
             self.tries += 1;
             self.deadline = Some(deadline);
             out.step(owner.ticket, StepKind::ApprovalEscalated { intent: self.id, deadline });

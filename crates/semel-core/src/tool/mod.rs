@@ -10,6 +10,7 @@ use std::time::Duration;
 
 pub use handler::{Call, Handler, Reconciled, ToolError, Typed};
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use crate::{Approval, Json, Limits, Schema};
 
@@ -28,6 +29,8 @@ pub struct ToolSpec {
     pub timeout: Duration,
     /// Calls that run at once, over all keys. Default 256.
     pub max_concurrency: NonZeroUsize,
+    /// Whether a server described it, so that the next process may be told something else.
+    pub discovered: bool,
 }
 
 impl ToolSpec {
@@ -39,6 +42,7 @@ impl ToolSpec {
             parameters,
             timeout: Duration::from_secs(60),
             max_concurrency: const { NonZeroUsize::new(256).unwrap() },
+            discovered: false,
         }
     }
 }
@@ -75,10 +79,31 @@ impl Effect {
 pub struct Tool {
     spec: Arc<ToolSpec>,
     effect: Option<Effect>,
+    sleeps: bool,
     handler: Arc<dyn Handler>,
 }
 
 impl Tool {
+    /// A tool called `sleep`, with which a model can suspend its activation for up to `longest`.
+    pub fn sleep(longest: Duration) -> Self {
+        let seconds = json!({ "type": "number", "minimum": 0, "maximum": longest.as_secs_f64() });
+        let schema = json!({ "type": "object", "properties": { "seconds": seconds }, "required": ["seconds"] });
+        let spec = ToolSpec::new(
+            "sleep",
+            "Wait before going on.",
+            Schema::new(schema).expect("it is valid"),
+        );
+        Self { sleeps: true, ..Self::stand_in(spec) }
+    }
+
+    /// A tool that a model can be told of and that has no code, for an adapter to act on itself.
+    pub fn stand_in(spec: ToolSpec) -> Self {
+        let gone = |_: Json, _| {
+            std::future::ready(Err::<(), _>(ToolError::failed("this tool is not available")))
+        };
+        ReadTool::<Json, Json>::new(spec, Typed::new(gone)).into()
+    }
+
     /// Its description and bounds.
     pub fn spec(&self) -> &ToolSpec {
         &self.spec
@@ -96,6 +121,12 @@ impl Tool {
         self.handler.finalize(arguments)
     }
 
+    /// What makes two calls the same call.
+    pub(crate) fn identity(&self, arguments: &Json) -> String {
+        let has_sets = self.spec.parameters.json().as_str().contains("\"uniqueItems\":true");
+        if has_sets { arguments.unordered() } else { arguments.canonical() }
+    }
+
     /// For runners only: the code behind the tool.
     #[doc(hidden)]
     pub fn handler(&self) -> &dyn Handler {
@@ -105,6 +136,7 @@ impl Tool {
     /// The tool under the type that says how it may be used.
     pub fn kind(&self) -> ToolKind {
         match self.effect {
+            None if self.sleeps => ToolKind::Sleep,
             None => ToolKind::Read(ReadTool(self.clone(), PhantomData)),
             Some(_) => ToolKind::Effect(EffectTool(self.clone(), PhantomData)),
         }
@@ -117,6 +149,8 @@ pub enum ToolKind {
     Read(ReadTool),
     /// It changes something.
     Effect(EffectTool),
+    /// It is [`Tool::sleep`].
+    Sleep,
 }
 
 impl fmt::Debug for Tool {
@@ -135,7 +169,10 @@ pub struct EffectTool<A = Json>(pub(crate) Tool, PhantomData<fn(A)>);
 impl<A, O> ReadTool<A, O> {
     /// A read-only tool. `#[tool]` writes this call for a function.
     pub fn new(spec: ToolSpec, handler: impl Handler) -> Self {
-        Self(Tool { spec: Arc::new(spec), effect: None, handler: Arc::new(handler) }, PhantomData)
+        Self(
+            Tool { spec: Arc::new(spec), effect: None, sleeps: false, handler: Arc::new(handler) },
+            PhantomData,
+        )
     }
 
     /// Changes its description or bounds.
@@ -150,7 +187,10 @@ impl<A> EffectTool<A> {
     /// A side-effect tool. `#[tool]` writes this call for a function.
     pub fn new(spec: ToolSpec, effect: Effect, handler: impl Handler) -> Self {
         let handler = Arc::new(handler);
-        Self(Tool { spec: Arc::new(spec), effect: Some(effect), handler }, PhantomData)
+        Self(
+            Tool { spec: Arc::new(spec), effect: Some(effect), sleeps: false, handler },
+            PhantomData,
+        )
     }
 
     /// Changes its description, bounds or terms.

@@ -120,3 +120,13 @@ fn a_later_try_that_is_unsent_or_refused_does_not_clear_an_earlier_doubt() {
         assert_eq!(key.stage(), Some(stage));
     }
 }
+
+#[test]
+fn a_tool_that_finds_the_effect_done_beats_a_retry_that_has_not_started() {
+    let mut key = Key::with(Effect::default());
+    key.at(0, Input::Start(key.id));
+    key.at(0, Input::Recover);
+    key.at(0, Input::Resolve(key.id, semel_core::Resolution::Retry));
+    key.at(0, Input::Report(key.id, Report::Done(json("1"))));
+    assert!(!key.at(0, Input::Start(key.id)));
+}

@@ -237,7 +237,8 @@ impl Scheduler {
             // Anything else would come straight back if the key ran again at once.
             cause => {
                 let agent = self.agent(&name);
-                agent.ready.push_front(fence.key);
+                // Last, so that if this request alone is the cause, the others run before it does.
+                agent.ready.push_back(fence.key);
                 if agent.paused.is_none() {
                     tracing::warn!(agent = &*name, %cause, "pausing the agent");
                     agent.paused = Some(cause.to_string());

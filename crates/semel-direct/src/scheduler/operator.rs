@@ -5,7 +5,7 @@ use semel_core::record::{Admitted, Slot};
 use semel_core::{
     ActivationId, Decision, Intent, IntentId, Request, Resolution, StepKind, Verdict,
 };
-use semel_engine::{RunnerError, Status, WaitView};
+use semel_engine::{Decided, Paused, RunnerError, Status, WaitView};
 
 use super::Scheduler;
 use crate::layout::{Address, FailureRecord, Fault, KeyId, KeyRecord};
@@ -32,13 +32,13 @@ impl Scheduler {
         Ok(self.origin(id.number())?.filter(|(admitted, _)| admitted.id == id))
     }
 
-    pub(crate) fn decide(&mut self, id: IntentId, decision: Decision) -> Known<()> {
+    pub(crate) fn decide(&mut self, id: IntentId, decision: Decision) -> Known<Decided> {
         let Some(key) = self.find_intent(id)? else { return not_found(id) };
         // The deadline may have passed since the last tick, and then it is the verdict.
         self.tell(key, Input::Tick)?;
         let result = match self.pending.get::<Verdict>(&Address::of(&Slot::Verdict(id)))? {
-            Some(verdict) => verdict.check_repeat(id, &decision),
-            None => self.apply(key, Input::Decide(id, decision))?,
+            Some(verdict) => verdict.check_repeat(id, &decision).map(|()| Decided::Earlier),
+            None => self.apply(key, Input::Decide(id, decision))?.map(|()| Decided::Now),
         };
         Ok(result.map_err(Into::into))
     }
@@ -57,7 +57,7 @@ impl Scheduler {
         let Some((admitted, key)) = self.find_activation(id)? else { return not_found(id) };
         let Some(FailureRecord { mut ticket, stalled, .. }) = self.take_failure(&admitted)? else {
             return Ok(Err(
-                Refusal::Phase("not failed or stalled, so there is nothing to retry").into()
+                Refusal::Phase("not failed or stalled, so there is nothing to retry (an effect in doubt is sent again by resolving it)").into()
             ));
         };
         let current =
@@ -119,12 +119,14 @@ impl Scheduler {
             status.cancelled += record.cancelled;
             status.approvals += counts.approvals;
             status.unknown_effects += counts.unknown_effects;
-            status.paused.extend(
-                agent
-                    .paused
-                    .clone()
-                    .map(|cause| semel_engine::Paused { agent: name.clone(), cause }),
-            );
+            if agent.effector.is_none()
+                && counts.queued + counts.waiting + counts.stalled + record.failed > 0
+            {
+                status.unhosted.push(name.clone());
+            }
+            status
+                .paused
+                .extend(agent.paused.clone().map(|cause| Paused { agent: name.clone(), cause }));
         }
         status
     }
@@ -156,6 +158,6 @@ fn view(record: &KeyRecord, activation: ActivationId, wait: Wait, intent: Intent
     }
 }
 
-fn not_found(id: impl ToString) -> Known<()> {
+fn not_found<T>(id: impl ToString) -> Known<T> {
     Ok(Err(RunnerError::NotFound(id.to_string())))
 }

@@ -10,6 +10,7 @@ use std::collections::HashSet;
 use semel_core::{Json, JsonError, Schema};
 use wire::Wire;
 
+use crate::conversation::NO_RESULT;
 use crate::{Message, ModelConfig, Native, Provider, Reply, Request, ToolResult};
 
 /// Where a provider is, and how it knows its callers.
@@ -70,7 +71,9 @@ fn exchanges(provider: Provider, messages: &[Message]) -> Vec<Exchange<'_>> {
     let (mut exchanges, mut ids) = (Vec::new(), HashSet::new());
     for (index, message) in messages.iter().enumerate() {
         match message {
-            Message::User(text) | Message::Correction(text) => exchanges.push(Exchange::User(text)),
+            Message::User(text) | Message::Correction(text) | Message::Aside(text) => {
+                exchanges.push(Exchange::User(text))
+            }
             Message::Results(_) => {}
             // Providers reject an empty message.
             Message::Assistant(reply) if reply.calls.is_empty() && reply.text.trim().is_empty() => {
@@ -104,10 +107,9 @@ fn pair<'a>(
         let own = Some(call.id.clone()).filter(|id| is_plain(id));
         let id =
             own.into_iter().chain(made_up).find(|id| ids.insert(id.clone())).unwrap_or_default();
-        let (result, failed) =
-            results.get(index).map_or(("Error: this call has no result", true), |result| {
-                (&*result.content, result.failed)
-            });
+        let (result, failed) = results
+            .get(index)
+            .map_or((NO_RESULT, true), |result| (&*result.content, result.failed));
         Paired {
             id,
             name: if is_plain(&call.name) { &call.name } else { "unknown_tool" },

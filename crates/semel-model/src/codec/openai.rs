@@ -127,6 +127,7 @@ impl Codec for OpenAi {
             calls: calls.collect(),
             finish,
             native,
+            trimmed: false,
         })
     }
 

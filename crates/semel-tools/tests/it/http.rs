@@ -2,7 +2,7 @@ use axum::extract::Path;
 use axum::http::{HeaderMap, StatusCode};
 use axum::routing::post;
 use semel_core::ToolError;
-use semel_tools::HttpTool;
+use semel_tools::{Endpoint, HttpTool};
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpListener;
 
@@ -32,10 +32,12 @@ async fn server() -> String {
 
 #[tokio::test]
 async fn it_posts_the_exact_arguments_with_the_intent_and_hides_the_credential() {
-    let tool = HttpTool::new(&format!("{}/echo", server().await))
-        .unwrap()
-        .header_from_env("x-token", SECRET_VARIABLE)
-        .unwrap();
+    let tool = HttpTool(
+        Endpoint::new(&format!("{}/echo", server().await))
+            .unwrap()
+            .header_from_env("x-token", SECRET_VARIABLE)
+            .unwrap(),
+    );
     let echoed = call(&tool, r#"{"n":1.10}"#).await.unwrap().to_text();
     assert_eq!(echoed, r#""i1-00000000000000000000" "[secret]" {"n":1.10}"#);
 }
@@ -51,7 +53,7 @@ async fn only_a_refusal_is_a_failure() {
         ("500", "Err(InDoubt"),
         ("big", "Err(TooLarge(2000"),
     ] {
-        let result = call(&HttpTool::new(&format!("{url}/{path}")).unwrap(), "{}").await;
+        let result = call(&HttpTool(Endpoint::new(&format!("{url}/{path}")).unwrap()), "{}").await;
         assert!(format!("{result:?}").starts_with(expected), "{path} gave {result:?}");
     }
 }
@@ -59,7 +61,7 @@ async fn only_a_refusal_is_a_failure() {
 #[tokio::test]
 async fn a_lost_connection_is_in_doubt_and_a_refused_one_is_unsent() {
     let (listener, url) = listen().await;
-    let tool = HttpTool::new(&format!("{url}/hook?token=hunter2")).unwrap();
+    let tool = HttpTool(Endpoint::new(&format!("{url}/hook?token=hunter2")).unwrap());
     let hang_up =
         async move { listener.accept().await.unwrap().0.read(&mut [0; 10]).await.unwrap() };
     assert!(
@@ -69,9 +71,10 @@ async fn a_lost_connection_is_in_doubt_and_a_refused_one_is_unsent() {
     // Bound and not listening, so that nothing else can take the port.
     let socket = tokio::net::TcpSocket::new_v4().unwrap();
     socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
-    let tool =
-        HttpTool::new(&format!("http://{}/hook?token=hunter2", socket.local_addr().unwrap()))
-            .unwrap();
+    let tool = HttpTool(
+        Endpoint::new(&format!("http://{}/hook?token=hunter2", socket.local_addr().unwrap()))
+            .unwrap(),
+    );
     assert!(
         matches!(call(&tool, "{}").await, Err(ToolError::Unsent(cause)) if !cause.contains("hunter2"))
     );

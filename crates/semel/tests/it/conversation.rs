@@ -33,7 +33,9 @@ impl Watched {
 
     fn transcript(&self) -> String {
         let line = |message: &Message| match message {
-            Message::User(text) | Message::Correction(text) => format!("user: {text}\n"),
+            Message::User(text) | Message::Correction(text) | Message::Aside(text) => {
+                format!("user: {text}\n")
+            }
             Message::Assistant(reply) => {
                 format!("model: {}({} calls)\n", reply.text, reply.calls.len())
             }

@@ -264,3 +264,23 @@ async fn an_effect_whose_tool_was_removed_waits_for_it_to_come_back() {
     test.deploy(relay(receiver.tool(gated()))).await;
     assert_eq!(test.outputs::<Answer>().await, [done()]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_set_is_the_same_argument_in_any_order() {
+    /// Tag.
+    #[tool]
+    async fn tag(tags: std::collections::HashSet<u32>) -> usize {
+        tags.len()
+    }
+
+    let agent = with(&(), async |(), ctx| {
+        ctx.wait(ctx.act(&tag(), TagArgs { tags: (0..20).collect() })?).await
+    });
+    let mut test = TestRunner::new(agent.effect(tag())).await;
+    test.crash_at(Crash::AfterEffect);
+    test.send("a", &()).await;
+    test.advance(DAY).await;
+    test.send("a", &()).await;
+    test.decide(test.approvals().await[0].id, Decision::Approve).await;
+    assert_eq!(test.outputs::<Answer>().await, [Answer::Unknown, Answer::Done(json!(20).into())]);
+}

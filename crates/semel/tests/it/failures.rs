@@ -145,3 +145,21 @@ async fn a_bad_key_pauses_the_agent_with_its_events_queued_even_if_the_code_igno
     test.advance(SECOND * 61).await;
     assert_eq!(test.outputs::<String>().await, ["ok"; 3]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_filter_that_forbids_one_event_does_not_pause_the_others() {
+    let mock = Mock::fallible(|request| match request.turn().0 {
+        "\"flagged\"" => Err((403, r#"{"error":{"message":"Your input was flagged"}}"#.into())),
+        "\"blocked\"" => Err((403, "<html>Blocked</html>".into())),
+        "\"echoed\"" => {
+            Err((400, r#"{"error":{"message":"Bad field","param":"invalid model"}}"#.into()))
+        }
+        _ => Ok(Reply::text("ok")),
+    });
+    let mut test =
+        TestRunner::new(pydantic::Agent::new("agent", model::Model::mock(&mock)).build()).await;
+    for text in ["flagged", "fine", "blocked", "echoed", "fine"] {
+        test.send("a", &text).await;
+    }
+    assert_eq!(test.status().await, Status { completed: 2, failed: 3, ..Status::default() });
+}

@@ -198,3 +198,24 @@ async fn a_section_that_finished_is_new_when_its_name_is_used_again() {
     assert_eq!(test.outputs::<u32>().await, [3]);
     assert_eq!(receiver.ids().into_iter().collect::<std::collections::BTreeSet<_>>().len(), 3);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_failure_that_the_code_got_past_is_met_again() {
+    let failed = AtomicBool::new(false);
+    let mock = Mock::fallible(move |_| {
+        if failed.swap(true, Relaxed) {
+            Ok(model::Reply::text("7"))
+        } else {
+            Err((400, String::new()))
+        }
+    });
+    let receiver = Receiver::default();
+    let agent =
+        with(&(mock.clone(), receiver.tool(Effect::default())), async |(mock, tool), ctx| {
+            let amount = ask(&ctx, &mock, "how much?").await.map_or(0, |reply| reply.len());
+            ctx.wait(ctx.act(&tool, json!({ "n": amount }).into())?).await
+        });
+    let mut test = TestRunner::new(agent.effect(receiver.tool(Effect::default()))).await;
+    test.send("a", &()).await;
+    assert_eq!((test.outputs::<Answer>().await, mock.calls()), (vec![done()], 1));
+}

@@ -67,3 +67,17 @@ async fn a_send_to_no_agent_fails_the_attempt() {
     test.send("a", &()).await;
     insta::assert_snapshot!(test.failures().await[0].message, @"cannot send to `nobody`: this runner has no such agent");
 }
+
+#[tokio::test(start_paused = true)]
+async fn sleeps_of_no_length_all_end() {
+    let agent = with(&(), async |(), ctx| {
+        for _ in 0..3 {
+            let _ = ctx.wait(ctx.sleep(std::time::Duration::ZERO)).await?;
+        }
+        Ok(())
+    });
+    let mut test = TestRunner::new(agent).await;
+    test.send("a", &()).await;
+    test.advance(SECOND).await;
+    assert_eq!(test.status().await.completed, 1);
+}

@@ -1,0 +1,62 @@
+//! One `[[mcp]]` entry.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use indexmap::IndexMap;
+use semel_core::{Approval, Tool};
+use semel_tools::McpServer;
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::document::Document;
+use super::tool::{endpoint, program};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct McpEntry {
+    url: Option<Spanned<String>>,
+    #[serde(default)]
+    headers_env: IndexMap<String, Spanned<String>>,
+    command: Option<Spanned<Vec<String>>>,
+    #[serde(default)]
+    env: Vec<Spanned<String>>,
+    #[serde(default)]
+    secret_env: Vec<Spanned<String>>,
+    #[serde(default)]
+    read: Vec<String>,
+    #[serde(default)]
+    approval: Vec<String>,
+    #[serde(default, with = "humantime_serde")]
+    approval_timeout: Option<Duration>,
+    only: Option<Vec<String>>,
+    #[serde(default)]
+    prefix: String,
+    #[serde(default, with = "humantime_serde")]
+    timeout: Option<Duration>,
+}
+
+pub(super) async fn connect(spanned: &Spanned<McpEntry>, document: &Document) -> Result<Vec<Tool>> {
+    let entry = spanned.as_ref();
+    let mut server = match (&entry.url, &entry.command) {
+        (Some(url), None) => McpServer::http(endpoint(document, url, &entry.headers_env)?),
+        (None, Some(command)) => {
+            McpServer::stdio(program(document, command, &entry.env, &entry.secret_env)?)
+        }
+        _ => {
+            return Err(document.error(spanned, "an MCP server needs either a `url` or a `command`"));
+        }
+    };
+    let timeout = entry.approval_timeout.unwrap_or(Approval::default().timeout);
+    server = server
+        .read(&entry.read)
+        .approval(&entry.approval, Approval { timeout, ..Approval::default() })
+        .prefix(&entry.prefix);
+    if let Some(only) = &entry.only {
+        server = server.only(only);
+    }
+    if let Some(timeout) = entry.timeout {
+        server = server.timeout(timeout);
+    }
+    server.connect().await.map_err(|error| document.error(spanned, error))
+}

@@ -1,0 +1,120 @@
+//! The tool node, and the agent that is a model and its tools in a loop.
+
+use std::sync::Arc;
+
+use semel_core::{Context, Definition, Error, Json};
+use semel_model::{History, Message, Model, RETRIES, Request, Round, Toolset};
+
+use crate::{END, Graph, GraphError, START, State, StateGraph, Update, messages, state};
+
+state! {
+    /// A state that is only a conversation.
+    #[derive(Debug)]
+    pub struct MessagesState {
+        /// The key's last 20 turns, and the one under way.
+        pub messages: Vec<Message> => messages(History::TURNS),
+    }
+}
+
+/// `"tools"` if the last message calls any, and otherwise [`END`].
+pub fn tools_condition(messages: &[Message]) -> &'static str {
+    match messages.last() {
+        Some(Message::Assistant(reply)) if !reply.calls.is_empty() => "tools",
+        _ => END,
+    }
+}
+
+impl<S: State> StateGraph<S> {
+    /// Adds a node that takes the calls in the last of the state's `messages`, and adds their results.
+    /// Read-only tools run inline. Effects and approvals become intents, under one suspension.
+    pub fn add_tool_node(self, name: &str, tools: &Toolset) -> Self {
+        let channel = S::channels().into_iter().find(|channel| channel.name == "messages");
+        let Some(channel) = channel.filter(|channel| channel.as_messages(&S::default()).is_some())
+        else {
+            return self.fail(GraphError::NoMessages(name.into()));
+        };
+        let graph = tools.effects().cloned().fold(self, Self::effect);
+        let shared = Arc::new((channel, tools.clone(), name.to_owned()));
+        graph.add_node(name, move |ctx: Context, state: Arc<S>| {
+            let shared = shared.clone();
+            async move {
+                let (channel, tools, name) = &*shared;
+                let reply = match channel.as_messages(&state).and_then(|messages| messages.last()) {
+                    Some(Message::Assistant(reply)) if !reply.calls.is_empty() => reply,
+                    _ => return Ok(Update::none()),
+                };
+                let round = Round::start(&ctx, &*tools.pinned(&ctx, name).await?, reply).await?;
+                Ok(Update::of("messages", &[Message::Results(round.results(&ctx).await?)]))
+            }
+        })
+    }
+}
+
+/// LangGraph's `create_agent`: a model that calls tools until it has an answer.
+#[derive(Clone, Debug)]
+pub struct ToolAgent {
+    /// The model.
+    pub model: Model,
+    /// Its system prompt.
+    pub instructions: String,
+    /// Its tools.
+    pub tools: Toolset,
+}
+
+impl ToolAgent {
+    /// The graph, with the nodes `model` and `tools`. It can be a subgraph of any that has `messages`.
+    pub fn graph(self) -> Graph<MessagesState> {
+        let route = |state: &MessagesState| match state.messages.last() {
+            Some(Message::Correction(_)) => "model",
+            _ => tools_condition(&state.messages),
+        };
+        let (graph, agent) =
+            (StateGraph::new().add_tool_node("tools", &self.tools), Arc::new(self));
+        graph
+            .add_node("model", move |ctx, state| agent.clone().call_model(ctx, state))
+            .add_edge(START, "model")
+            .add_conditional_edges("model", route, &["tools", "model", END])
+            .add_edge("tools", "model")
+            // `limits.model_turns` bounds this loop.
+            .step_limit(u32::MAX)
+            .compile()
+            .expect("this graph is sound")
+    }
+
+    /// An agent whose user message is the event's JSON text, and whose output is the final text.
+    pub fn agent(self, name: &str) -> Definition {
+        let output = |state: &MessagesState| match state.messages.last() {
+            Some(Message::Assistant(reply)) => Json::string(&reply.text),
+            _ => Json::null(),
+        };
+        self.graph().agent(
+            name,
+            |event| Ok(MessagesState::messages(vec![Message::user(event.data.as_str())])),
+            output,
+        )
+    }
+
+    async fn call_model(
+        self: Arc<Self>,
+        ctx: Context,
+        state: Arc<MessagesState>,
+    ) -> Result<Update<MessagesState>, Error> {
+        let tools = self.tools.pinned(&ctx, "tools").await?;
+        let request = Request {
+            instructions: &self.instructions,
+            messages: &state.messages,
+            tools: tools.specs(),
+            output: None,
+        };
+        let reply = self.model.converse(&ctx, request, RETRIES).await?;
+        let correction = reply
+            .calls
+            .is_empty()
+            .then(|| reply.output(None).err())
+            .flatten()
+            .map(|cause| Message::correction(&cause));
+        Ok(MessagesState::messages(
+            [Message::Assistant(reply)].into_iter().chain(correction).collect(),
+        ))
+    }
+}

@@ -1,0 +1,100 @@
+use std::error::Error as _;
+use std::sync::Arc;
+
+use rmcp::model::{CallToolRequestParams, CallToolResponse, CallToolResult, ErrorCode};
+use rmcp::service::ServiceError;
+use rmcp::transport::streamable_http_client::StreamableHttpError;
+use semel_core::{Call, Handler, Json, ToolError, async_trait};
+use serde_json::{Map, Value, json};
+
+use super::connection::Connection;
+
+pub(super) struct McpTool {
+    /// The server's name for it.
+    pub(super) name: String,
+    pub(super) connection: Arc<Connection>,
+}
+
+#[async_trait]
+impl Handler for McpTool {
+    /// rmcp carries numbers as 64 bits, so a wider one is refused here and not rounded there.
+    fn finalize(&self, arguments: &Json) -> Result<Json, String> {
+        arguments
+            .parse_exact::<Map<String, Value>>()
+            .map(|(_, json)| json)
+            .map_err(|error| error.to_string())
+    }
+
+    async fn call(&self, arguments: Json, call: Call) -> Result<Json, ToolError> {
+        let mut request =
+            CallToolRequestParams::new(self.name.clone()).with_arguments(arguments.parse()?);
+        let Some(intent) = call.intent else {
+            // A read is safe to repeat, so a server that died under it gets one more chance.
+            return match self.send(request.clone()).await {
+                Err(ToolError::InDoubt(_) | ToolError::Unsent(_)) => self.send(request).await,
+                result => result,
+            };
+        };
+        request.meta = Some(serde_json::from_value(json!({ "semel/intent": intent }))?);
+        self.send(request).await
+    }
+}
+
+impl McpTool {
+    async fn send(&self, request: CallToolRequestParams) -> Result<Json, ToolError> {
+        let connection = &self.connection;
+        let session = connection
+            .session()
+            .await
+            .map_err(|cause| ToolError::Unsent(format!("the MCP server {cause}")))?;
+        let error = match session.call_tool_once(request).await {
+            Ok(CallToolResponse::Complete(result)) => {
+                let text = connection.scrub(text(&result));
+                return if result.is_error == Some(true) { Err(ToolError::Failed(connection.clean(text))) } else { Ok(crate::result(&text)) };
+            }
+            Ok(_) => return Err(ToolError::InDoubt("the MCP server wants more input, or went on in the background; neither is supported".into())),
+            Err(error) => error,
+        };
+        let cause = format!("the MCP server gave no result: {}", connection.clean(&error));
+        match &error {
+            ServiceError::McpError(error)
+                if [ErrorCode::INVALID_PARAMS, ErrorCode::METHOD_NOT_FOUND]
+                    .contains(&error.code) =>
+            {
+                Err(ToolError::Failed(cause))
+            }
+            ServiceError::McpError(_) => Err(ToolError::InDoubt(cause)),
+            _ => {
+                connection.discard(&session).await;
+                Err(if never_connected(&error) {
+                    ToolError::Unsent(cause)
+                } else {
+                    ToolError::InDoubt(cause)
+                })
+            }
+        }
+    }
+}
+
+fn never_connected(error: &ServiceError) -> bool {
+    std::iter::successors(error.source(), |cause| (*cause).source())
+        .any(|cause| matches!(cause.downcast_ref::<StreamableHttpError<reqwest::Error>>(), Some(StreamableHttpError::Client(error)) if error.is_connect()))
+}
+
+/// The text blocks, whose numbers are as the server wrote them, or else the structured result.
+fn text(result: &CallToolResult) -> String {
+    let blocks =
+        result.content.iter().map(|block| match serde_json::to_value(block).unwrap_or_default() {
+            block if block["type"] == "text" => {
+                block["text"].as_str().unwrap_or_default().to_owned()
+            }
+            block if block["type"] == "resource_link" || block["resource"]["text"].is_string() => {
+                block.to_string()
+            }
+            block => format!("[{} content is left out]", block["type"].as_str().unwrap_or("other")),
+        });
+    match &result.structured_content {
+        Some(structured) if result.content.is_empty() => structured.to_string(),
+        _ => blocks.collect::<Vec<_>>().join("\n"),
+    }
+}
