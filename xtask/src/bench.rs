@@ -1,4 +1,4 @@
-//! Prints the table in `docs/performance.md`.
+//! Prints the tables in `docs/performance.md`.
 
 use anyhow::Result;
 use xshell::{Shell, cmd};
@@ -23,5 +23,6 @@ pub(crate) fn run(sh: &Shell) -> Result<()> {
     for case in CASES.map(|case| case.split(' ')) {
         cmd!(sh, "cargo bench --quiet -p semel --bench embedded -- {case...}").quiet().run()?;
     }
-    Ok(())
+    println!();
+    Ok(cmd!(sh, "cargo bench --quiet -p semel-conformance --bench overhead").quiet().run()?)
 }

@@ -1,12 +1,13 @@
-//! What CI runs, and the longer fault runs.
+//! What CI runs.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
 use crate::{docs, tools};
 
 const PYTHON_TOOLS: [&str; 3] = ["ruff==0.17.8", "mypy==2.5.0", crate::real_model::GGUF];
-const CHAOS_SEEDS: u32 = 10;
+const MCP_SERVERS: [&str; 2] = ["mcp==2.4.1", "mcp-server-time==2026.10.19"];
+const ADAPTERS: [&str; 3] = ["adk", "langgraph", "pydantic"];
 
 pub(crate) fn test(sh: &Shell) -> Result<()> {
     cmd!(sh, "cargo fmt --all --check").run()?;
@@ -17,8 +18,12 @@ pub(crate) fn test(sh: &Shell) -> Result<()> {
     cmd!(sh, "cargo clippy --locked --workspace --all-targets --all-features -- -D warnings")
         .run()?;
     check_each_feature(sh)?;
+    check_adapters_stand_alone(sh)?;
     docs::build(sh)?;
-    Ok(cmd!(sh, "cargo test --locked --workspace").env("INSTA_UPDATE", "no").run()?)
+    cmd!(sh, "cargo test --locked --workspace").env("INSTA_UPDATE", "no").run()?;
+    let servers = tools::python(sh, &MCP_SERVERS)?;
+    cmd!(sh, "cargo test --locked --workspace --test mcp").env("MCP_BIN", servers).run()?;
+    conformance(sh, &[])
 }
 
 fn check_each_feature(sh: &Shell) -> Result<()> {
@@ -34,11 +39,31 @@ fn check_each_feature(sh: &Shell) -> Result<()> {
     Ok(())
 }
 
-pub(crate) fn chaos(sh: &Shell) -> Result<()> {
-    for seed in 1..=CHAOS_SEEDS {
-        let kills =
-            cmd!(sh, "cargo test --quiet --release -p semel-cli --test it kill:: -- --nocapture");
-        kills.env("SEMEL_SEED", seed.to_string()).run()?;
+/// A user of one adapter must compile no other, and no server.
+fn check_adapters_stand_alone(sh: &Shell) -> Result<()> {
+    for adapter in ADAPTERS {
+        let tree = cmd!(
+            sh,
+            "cargo tree --locked -p semel --features {adapter} --edges normal --prefix none"
+        )
+        .quiet()
+        .read()?;
+        let others = ADAPTERS
+            .iter()
+            .filter(|other| **other != adapter)
+            .map(|other| format!("semel-{other}"));
+        for unwanted in others.chain(["axum", "rmcp", "semel-cli"].map(String::from)) {
+            ensure!(
+                !tree.contains(&format!("\n{unwanted} ")),
+                "the `{adapter}` feature brings in {unwanted}"
+            );
+        }
     }
     Ok(())
+}
+
+pub(crate) fn conformance(sh: &Shell, arguments: &[String]) -> Result<()> {
+    Ok(cmd!(sh, "cargo run --quiet --locked -p semel-conformance -- {arguments...}")
+        .quiet()
+        .run()?)
 }

@@ -1,6 +1,7 @@
 //! Semel's chores. Run `cargo xtask` for the list.
 
 mod bench;
+mod chaos;
 mod checks;
 mod docs;
 mod real_model;
@@ -14,11 +15,12 @@ use xshell::Shell;
 const USAGE: &str = "\
 usage: cargo xtask COMMAND
 
-  test        Set up what is missing, then run every check
-  docs        Build the manual, check its links and run its examples
-  bench       Run the benchmarks
-  chaos       Kill the release binary at random, under many seeds
-  real-model  Run an agent against a small model on this machine";
+  test         Set up what is missing, then run every check
+  conformance  Run the matrix of adapters, scenarios and runners (see --help)
+  docs         Build the manual, check its links and run its examples
+  bench        Run the benchmarks
+  chaos        Run the long fault runs, or one of them: kills, seeds, bugs
+  real-model   Run an agent against a small model on this machine";
 
 fn main() -> Result<()> {
     let sh = Shell::new()?;
@@ -28,7 +30,13 @@ fn main() -> Result<()> {
         ["test"] => checks::test(&sh),
         ["docs"] => docs::build(&sh).and_then(|()| docs::run_examples(&sh)),
         ["bench"] => bench::run(&sh),
-        ["chaos"] => checks::chaos(&sh),
+        ["chaos"] => chaos::kills(&sh)
+            .and_then(|()| chaos::seeds(&sh))
+            .and_then(|()| chaos::planted_bugs(&sh)),
+        ["chaos", "kills"] => chaos::kills(&sh),
+        ["chaos", "seeds"] => chaos::seeds(&sh),
+        ["chaos", "bugs"] => chaos::planted_bugs(&sh),
+        ["conformance", ..] => checks::conformance(&sh, &arguments[1..]),
         ["real-model"] => real_model::run(&sh),
         _ => bail!(USAGE),
     }

@@ -63,6 +63,9 @@ pub struct Simulation {
     pub origin: (Timestamp, tokio::time::Instant),
     /// Takes the place of the store's random id.
     pub seed: u64,
-    /// Makes an attempt wait for each journal entry's sync, so that a crash can fall right after it.
+    /// Makes an attempt wait for a sync before each model call and after each journal entry, so that a
+    /// crash can fall exactly there.
     pub lockstep: bool,
+    /// How long writes stay unsynced once the writer has been called.
+    pub sync_time: Duration,
 }

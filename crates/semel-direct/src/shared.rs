@@ -12,6 +12,7 @@ use tokio::sync::{Notify, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use crate::Simulation;
 use crate::clock::Clock;
 use crate::layout::{Address, Fault};
 use crate::pending::Release;
@@ -213,7 +214,12 @@ impl Shared {
         if start_writer {
             let shared = self.clone();
             match self.clock.0 {
-                Some(_) => self.spawn(async move { shared.write() }),
+                Some(Simulation { sync_time, .. }) => self.spawn(async move {
+                    if !sync_time.is_zero() {
+                        tokio::time::sleep(sync_time).await;
+                    }
+                    shared.write()
+                }),
                 None => drop(self.tasks.spawn_blocking_on(move || shared.write(), &self.runtime)),
             }
         }

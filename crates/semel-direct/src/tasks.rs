@@ -126,6 +126,15 @@ struct AttemptHost {
     billed: AtomicBool,
 }
 
+impl AttemptHost {
+    async fn keep_in_step(&self) -> Result<(), Error> {
+        if self.shared.clock.0.is_some_and(|simulation| simulation.lockstep) {
+            self.shared.flush().await.map_err(stopped)?;
+        }
+        Ok(())
+    }
+}
+
 fn stopped(_: RunnerError) -> Error {
     Error::Stopped
 }
@@ -148,13 +157,11 @@ impl Host for AttemptHost {
             scheduler.record(self.fence, &slot, entry, usage)
         });
         recorded.map_err(stopped)??;
-        if self.shared.clock.0.is_some_and(|simulation| simulation.lockstep) {
-            self.shared.flush().await.map_err(stopped)?;
-        }
-        Ok(())
+        self.keep_in_step().await
     }
 
     async fn permit_model_call(&self, cost: Cost) -> Result<(), Error> {
+        self.keep_in_step().await?;
         if cost == Cost::Billed {
             self.billed.store(true, Relaxed);
             let unsynced =

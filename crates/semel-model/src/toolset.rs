@@ -68,6 +68,11 @@ impl Toolset {
         &self.specs
     }
 
+    /// The tools.
+    pub fn iter(&self) -> impl Iterator<Item = &Tool> {
+        self.tools.iter()
+    }
+
     /// The tools that are side effects, which an agent's definition must be given.
     pub fn effects(&self) -> impl Iterator<Item = &Tool> {
         self.tools.iter().filter(|tool| tool.effect().is_some())

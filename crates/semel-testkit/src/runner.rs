@@ -41,7 +41,8 @@ impl TestRunner {
         let store = Arc::new(CrashingStore { inner: store, armed: None.into() });
         let mut options = Options::default();
         let origin = (Timestamp::from_millis(START_MS), Instant::now());
-        options.simulation = Some(Simulation { origin, seed: 0, lockstep: true });
+        options.simulation =
+            Some(Simulation { origin, seed: 0, lockstep: true, sync_time: Duration::ZERO });
         let direct = Direct::start(store.clone(), agents.clone(), options.clone())
             .await
             .expect("the runner starts");

@@ -49,8 +49,8 @@ pub use semel_core::{
     ActivationId, Agent, Answer, Answers, Approval, Budget, ByteSize, Call, Context, Decision,
     Definition, Effect, EffectTool, Error, Event, EventError, EventId, Failure, Flow, Handler,
     Input, IntentId, Json, JsonError, Key, Limits, Memory, OnTimeout, ReadTool, Reason, Reconciled,
-    Resolution, Schema, Secret, Settings, Step, StepKind, Timestamp, Tool, ToolError, ToolSpec,
-    Typed, Usage, Verdict, async_trait,
+    Resolution, Schema, Secret, Settings, Step, StepKind, Timestamp, Tool, ToolError, ToolKind,
+    ToolSpec, Typed, Usage, Verdict, async_trait,
 };
 #[cfg(feature = "direct")]
 pub use semel_direct as direct;

@@ -44,7 +44,9 @@ pub(super) async fn connect(spanned: &Spanned<McpEntry>, document: &Document) ->
             McpServer::stdio(program(document, command, &entry.env, &entry.secret_env)?)
         }
         _ => {
-            return Err(document.error(spanned, "an MCP server needs either a `url` or a `command`"));
+            return Err(
+                document.error(spanned, "an MCP server needs either a `url` or a `command`")
+            );
         }
     };
     let timeout = entry.approval_timeout.unwrap_or(Approval::default().timeout);

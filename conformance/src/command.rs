@@ -1,0 +1,121 @@
+//! The command that runs the matrix.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+use futures_util::{StreamExt, TryStreamExt, stream};
+
+use crate::host::{self, Brief};
+use crate::site::RUNNERS;
+use crate::{Adapter, Cell, Report, cell, matrix, scenarios};
+
+/// Cells mostly wait, for a process to start or a deadline to pass.
+const CELLS_AT_ONCE: usize = 4;
+
+/// Runs every adapter in every scenario on every runner, and prints the grid.
+#[derive(Parser)]
+struct Args {
+    /// Only this adapter
+    #[arg(long, value_name = "NAME")]
+    adapter: Option<String>,
+    /// Only this runner, or all whose names start so
+    #[arg(long, value_name = "NAME")]
+    runner: Option<String>,
+    /// Only these scenarios
+    #[arg(long, value_name = "NAME")]
+    scenario: Vec<String>,
+    /// Print the cells, and run none
+    #[arg(long)]
+    list: bool,
+    /// Print JSON Lines
+    #[arg(long)]
+    json: bool,
+    /// Also write the grid to this file
+    #[arg(long, value_name = "FILE")]
+    write: Option<PathBuf>,
+    /// The seconds that one move of a scenario may take
+    #[arg(long, default_value_t = 60)]
+    patience: u64,
+    /// Be the process of one cell's agent
+    #[arg(long, hide = true)]
+    host: Option<String>,
+}
+
+/// Runs the matrix for these adapters, as this process's arguments say. It starts this same program
+/// again for each agent, so call it from `main` before doing anything else.
+pub fn main(adapters: &[Adapter]) -> ExitCode {
+    let runtime = tokio::runtime::Runtime::new().context("cannot start Tokio");
+    match runtime.and_then(|runtime| runtime.block_on(run(adapters, Args::parse()))) {
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => ExitCode::FAILURE,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::from(2)
+        }
+    }
+}
+
+async fn run(adapters: &[Adapter], args: Args) -> Result<bool> {
+    if let Some(brief) = &args.host {
+        let brief: Brief = serde_json::from_str(brief)?;
+        let adapter = adapters
+            .iter()
+            .find(|adapter| adapter.name == brief.adapter)
+            .context("there is no such adapter")?;
+        return host::host(adapter, &brief).await.map(|()| true);
+    }
+    let mut cells = matrix::product(adapters);
+    cells.retain(|cell| {
+        args.adapter.as_ref().is_none_or(|adapter| cell.adapter == *adapter)
+            && args.runner.as_ref().is_none_or(|runner| cell.runner.starts_with(runner))
+            && (args.scenario.is_empty() || args.scenario.contains(&cell.scenario))
+    });
+    ensure!(!cells.is_empty(), "no cell has those names; `--list` prints them all");
+    if args.list {
+        for cell @ Cell { adapter, scenario, runner } in &cells {
+            println!(
+                "{}",
+                if args.json {
+                    serde_json::to_string(cell)?
+                } else {
+                    format!("{adapter} {scenario} {runner}")
+                }
+            );
+        }
+        return Ok(true);
+    }
+
+    let reports = play_all(&cells, Duration::from_secs(args.patience)).await?;
+    let grid = matrix::grid(&cells, &reports);
+    for report in &reports {
+        if args.json {
+            println!("{}", serde_json::to_string(report)?);
+        } else if let (Cell { adapter, scenario, runner }, Some(fault)) =
+            (&report.cell, &report.fault)
+        {
+            eprintln!("{adapter} in {scenario} on {runner}: {fault}\n{}", report.trace);
+        }
+    }
+    let failed = matrix::missing(&cells, &reports).len()
+        + reports.iter().filter(|report| report.fault.is_some()).count();
+    if !args.json {
+        println!("{grid}\n{} passed, {failed} failed", cells.len().saturating_sub(failed));
+    }
+    args.write.map_or(Ok(()), |file| std::fs::write(file, grid))?;
+    Ok(failed == 0)
+}
+
+async fn play_all(cells: &[Cell], patience: Duration) -> Result<Vec<Report>> {
+    let scenarios = scenarios::all();
+    let play = async |cell: &Cell| {
+        let scenario = scenarios.iter().find(|scenario| scenario.name == cell.scenario);
+        let (scenario, runner) = scenario
+            .zip(RUNNERS.iter().find(|runner| runner.name == cell.runner))
+            .context("there is no such cell")?;
+        cell::play(&cell.adapter, scenario, runner, patience).await
+    };
+    stream::iter(cells).map(play).buffered(CELLS_AT_ONCE).try_collect().await
+}

@@ -1,0 +1,100 @@
+//! The process in which a cell's agent and its direct runner live.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
+
+use anyhow::Result;
+use rustix::process::{Signal, getpid, kill_process};
+use semel::direct::{Direct, steps_in};
+use semel::model::{Model, ModelConfig, Provider, Toolset};
+use semel::tools::{Endpoint, HttpTool};
+use semel::{
+    Approval, Definition, Effect, EffectTool, Json, ReadTool, Schema, StepKind, ToolSpec, json,
+    store,
+};
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncBufReadExt, BufReader};
+
+use crate::order::{AGENT, Order, obey};
+use crate::scenario::{Setup, Tool};
+use crate::tap::Tap;
+use crate::{Adapter, Blueprint};
+
+/// Where a lost commit leaves its steps, in the cell's folder.
+pub(crate) const LOST_STEPS: &str = "lost-steps.json";
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Brief {
+    pub(crate) adapter: String,
+    pub(crate) backend: String,
+    pub(crate) folder: PathBuf,
+    /// The address of the model and the tools.
+    pub(crate) world: String,
+    pub(crate) setup: Setup,
+}
+
+/// Answers orders until standard input ends. Its first line names the adapter that it runs.
+pub(crate) async fn host(adapter: &Adapter, brief: &Brief) -> Result<()> {
+    let inner = store::open(&brief.folder, brief.backend.parse().map_err(anyhow::Error::msg)?)?;
+    let (doomed, lost_steps) = (Arc::new(AtomicBool::new(false)), brief.folder.join(LOST_STEPS));
+    let armed = doomed.clone();
+    let commit = move |store: &dyn store::Store, batches: &[Vec<store::Write<'_>>]| {
+        let steps: Vec<_> = batches.iter().flat_map(|batch| steps_in(batch)).collect();
+        if armed.load(SeqCst)
+            && steps.iter().any(|step| matches!(step.kind, StepKind::Suspended { .. }))
+        {
+            std::fs::write(&lost_steps, serde_json::to_vec(&steps).map_err(std::io::Error::from)?)?;
+            kill_process(getpid(), Signal::KILL).map_err(std::io::Error::from)?;
+        }
+        store.commit(batches)
+    };
+    let store = Tap { batch_size: inner.batch_size(), inner, commit: Box::new(commit) };
+    let runner =
+        Direct::start(Arc::new(store), [define(adapter, brief)?], Default::default()).await?;
+
+    println!("{}", json!({ "Ok": adapter.name }));
+    let mut lines = BufReader::new(tokio::io::stdin()).lines();
+    while let Some(line) = lines.next_line().await? {
+        let order = serde_json::from_str(&line)?;
+        doomed.fetch_or(matches!(order, Order::LoseNextCommit), SeqCst);
+        println!("{}", Json::of(&obey(&runner, order).await.map_err(|error| error.to_string()))?);
+    }
+    Ok(())
+}
+
+fn define(adapter: &Adapter, Brief { world, setup, .. }: &Brief) -> Result<Definition> {
+    let mut config = ModelConfig::new(Provider::OpenAi, "scripted");
+    config.base_url = Some(format!("{world}/v1"));
+    let timeout = setup.approval_timeout.map_or(Approval::default().timeout, Duration::from_millis);
+    let approval = Some(Approval { timeout, on_timeout: setup.on_timeout });
+
+    let mut tools = Toolset::default();
+    for tool in &setup.tools {
+        let parameters = json!({ "type": "object", "properties": { "n": { "type": "integer" } }, "required": ["n"] });
+        let spec = ToolSpec::new(&tool.name(), "A tool.", Schema::new(parameters)?);
+        let handler = HttpTool(Endpoint::new(&format!("{world}/tools/{}", tool.name()))?);
+        match tool {
+            Tool::Sleep => tools.add(semel::Tool::sleep(Duration::from_secs(1))),
+            Tool::Look => tools.add(ReadTool::<Json, Json>::new(spec, handler)),
+            Tool::Pay => tools.add(EffectTool::<Json>::new(spec, Effect::default(), handler)),
+            Tool::Notify => tools.add(EffectTool::<Json>::new(spec, Effect::idempotent(), handler)),
+            Tool::Refund => tools.add(EffectTool::<Json>::new(
+                spec,
+                Effect { approval, ..Effect::default() },
+                handler,
+            )),
+        }?;
+    }
+    let blueprint = Blueprint {
+        name: AGENT.into(),
+        model: Model::new(config)?,
+        instructions: setup.instructions.clone(),
+        tools,
+    };
+    Ok((adapter.build)(blueprint).configure(|settings| {
+        settings.memory_ttl = setup.memory_ttl.map(Duration::from_millis);
+        settings.budget.activation = setup.activation_budget;
+    }))
+}

@@ -1,0 +1,115 @@
+//! The fault runs that are too long for CI.
+
+use anyhow::{Result, ensure};
+use xshell::{Shell, cmd};
+
+const KILL_SEEDS: u32 = 10;
+const SIMULATION_SEEDS: &str = "100000";
+
+struct Bug {
+    name: &'static str,
+    file: &'static str,
+    sound: &'static str,
+    broken: &'static str,
+    /// The promise that the simulation must name.
+    breaks: &'static str,
+}
+
+const BUGS: [Bug; 6] = [
+    Bug {
+        name: "an event is acknowledged before its sync",
+        file: "semel-direct/src/runner.rs",
+        sound: "self.shared.durably(admit).await",
+        broken: "self.shared.with(Urgency::Now, admit)",
+        breaks: "accepted means stored",
+    },
+    Bug {
+        name: "an effect is sent before its start is synced",
+        file: "semel-direct/src/scheduler/dispatch.rs",
+        sound: "self.pending.hold(Release::Effect(job));",
+        broken: "self.jobs.push(Job::Effect(job));",
+        breaks: "effects happen once",
+    },
+    Bug {
+        name: "a plain effect in doubt is taken to be unsent",
+        file: "semel-engine/src/effector.rs",
+        sound: "Err(ToolError::InDoubt(cause)) => Report::InDoubt(cause),",
+        broken: "Err(ToolError::InDoubt(cause)) => Report::Unsent(cause),",
+        breaks: "effects happen once",
+    },
+    Bug {
+        name: "the journal is not read after a restart",
+        file: "semel-direct/src/scheduler/dispatch.rs",
+        sound: "ticket.retried || ticket.id.number() <= self.journaled_up_to",
+        broken: "ticket.retried",
+        breaks: "never paid for twice",
+    },
+    Bug {
+        name: "a denied effect runs",
+        file: "semel-core/src/machine/wait.rs",
+        sound: "(_, Decision::Deny) => Some(Answer::Denied),",
+        broken: "(_, Decision::Deny) => None,",
+        breaks: "approvals bind",
+    },
+    Bug {
+        name: "a new deadline does not wake the timer loop",
+        file: "semel-direct/src/scheduler/keys.rs",
+        sound: "pending.hold(Release::Tick(at));",
+        broken: "",
+        breaks: "progress",
+    },
+];
+
+/// Kills the release binary at random.
+pub(crate) fn kills(sh: &Shell) -> Result<()> {
+    for seed in 1..=KILL_SEEDS {
+        let kills =
+            cmd!(sh, "cargo test --quiet --release -p semel-cli --test it kill:: -- --nocapture");
+        kills.env("SEMEL_SEED", seed.to_string()).run()?;
+    }
+    Ok(())
+}
+
+pub(crate) fn seeds(sh: &Shell) -> Result<()> {
+    Ok(cmd!(sh, "cargo run --release -p semel-conformance --bin simulate -- {SIMULATION_SEEDS}")
+        .run()?)
+}
+
+/// Plants each bug in a copy of the workspace, and demands that CI's own seeds catch it.
+pub(crate) fn planted_bugs(sh: &Shell) -> Result<()> {
+    let copy = sh.current_dir().join("target/planted");
+    for file in
+        cmd!(sh, "git ls-files --cached --others --exclude-standard").quiet().read()?.lines()
+    {
+        // Only what differs, so that Cargo does not build it all again.
+        let bytes = sh.read_binary_file(file)?;
+        if sh.read_binary_file(copy.join(file)).ok().as_ref() != Some(&bytes) {
+            sh.write_file(copy.join(file), bytes)?;
+        }
+    }
+    let _inside = sh.push_dir(&copy);
+    for Bug { name, file, sound, broken, breaks } in BUGS {
+        let file = format!("crates/{file}");
+        let source = sh.read_file(&file)?;
+        ensure!(
+            source.matches(sound).count() == 1,
+            "{file} no longer has `{sound}` once; plant that bug elsewhere"
+        );
+        sh.write_file(&file, source.replace(sound, broken))?;
+        let simulate = cmd!(
+            sh,
+            "cargo run --quiet --target-dir target -p semel-conformance --bin simulate -- 300"
+        );
+        let output = simulate.quiet().ignore_status().output();
+        sh.write_file(&file, source)?;
+        let output = output?;
+        let said = String::from_utf8_lossy(&output.stdout);
+        ensure!(
+            said.contains(&format!("broke {breaks}")),
+            "not caught: {name}\n{said}{}",
+            String::from_utf8_lossy(&output.stderr)
+        );
+        println!("caught: {name} ({})", said.split(':').next().unwrap_or_default());
+    }
+    Ok(())
+}
