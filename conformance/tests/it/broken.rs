@@ -8,7 +8,8 @@ const CAUGHT: [(&str, &str, &str); 6] = [
     ("unsteady", "retried_commit", "provider_calls: 2"),
     ("eager", "crash_mid_plain_effect", "0 effects are unknown"),
     ("ungated", "approval_timeout_and_fallback", r#"intents: ["notify 2", "refund 1"]"#),
-    ("rerunning", "changed_agent_resumes", "stalled 1"),
+    // It asks for its first reply again, and that reply calls a tool which the deploy took away.
+    ("rerunning", "changed_agent_resumes", "was not told of `look`"),
     ("shuffling", "parallel_effects_out_of_order", "pay 3, notify 2, pay 1"),
 ];
 

@@ -12,7 +12,7 @@ fn every_promise_holds_under_hundreds_of_seeds() {
         );
     }
     // A simulation that never reaches a kind of step says nothing about it.
-    insta::assert_snapshot!(seen.into_iter().collect::<Vec<_>>().join(" "), @"");
+    insta::assert_snapshot!(seen.into_iter().collect::<Vec<_>>().join(" "), @"Accepted ApprovalClosed ApprovalEscalated ApprovalRequested Cancelled Completed Delayed EffectDelayed EffectDone EffectFailed EffectStarted EffectUnknown Failed ModelDelayed ModelReplayed ModelReplied Note Retried Stalled Started Suspended");
 }
 
 #[test]

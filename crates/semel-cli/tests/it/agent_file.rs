@@ -97,3 +97,10 @@ fn the_environment_fills_in_the_model_and_a_schema_makes_the_output_json() {
         ("/v1/messages".into(), json!("from-env"), "the-key".parse().unwrap())
     );
 }
+
+#[test]
+fn the_reference_page_s_agent_loads() {
+    let page = include_str!("../../../../docs/agent-toml.md");
+    let agent = page.split("```toml\n").nth(1).unwrap().split("```").next().unwrap();
+    Project::new(agent, "").run(RUN).exits(0).says("refunds");
+}

@@ -8,4 +8,8 @@ mod pages {
     mod embedding {}
     #[doc = include_str!("../../../models.md")]
     mod models {}
+    #[doc = include_str!("../../../mcp.md")]
+    mod mcp {}
+    #[doc = include_str!("../../../conformance.md")]
+    mod conformance {}
 }
