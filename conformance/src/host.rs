@@ -19,7 +19,6 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 
 use crate::order::{AGENT, Order, obey};
 use crate::scenario::{Setup, Tool};
-use crate::tap::Tap;
 use crate::{Adapter, Blueprint};
 
 /// Where a lost commit leaves its steps, in the cell's folder.
@@ -50,7 +49,7 @@ pub(crate) async fn host(adapter: &Adapter, brief: &Brief) -> Result<()> {
         }
         store.commit(batches)
     };
-    let store = Tap { batch_size: inner.batch_size(), inner, commit: Box::new(commit) };
+    let store = store::Tap::new(inner, commit);
     let runner =
         Direct::start(Arc::new(store), [define(adapter, brief)?], Default::default()).await?;
 

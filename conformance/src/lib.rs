@@ -30,7 +30,6 @@ mod scenario;
 mod scenarios;
 pub mod simulation;
 mod site;
-mod tap;
 mod world;
 
 pub use adapters::{ADAPTERS, Adapter, Blueprint};

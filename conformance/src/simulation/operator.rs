@@ -6,13 +6,12 @@ use std::time::Duration;
 
 use futures_util::future::OptionFuture;
 use semel::direct::{Direct, Options, Simulation, steps_in};
-use semel::store::{MemoryStore, Store, StoreError, Write};
+use semel::store::{MemoryStore, Store, StoreError, Tap, Write};
 use semel::*;
 use tokio::time::{Instant, sleep};
 
 use super::agents::{self, Plan, Shared, TOOLS, World};
 use crate::ADAPTERS;
-use crate::tap::Tap;
 
 const MOVES: usize = 80;
 const HOUR: Duration = Duration::from_secs(3600);
@@ -25,6 +24,7 @@ pub(super) struct Operator {
     store: Arc<dyn Store>,
     options: Options,
     adapter: usize,
+    healing: bool,
     on_timeout: OnTimeout,
     /// Every event that was sent, with its agent, acknowledged or not.
     sent: Vec<(&'static str, Event)>,
@@ -56,6 +56,7 @@ impl Operator {
             runner = operator.start().await?;
         }
         operator.world.lock().faults = 0;
+        operator.healing = true;
         // Half of the runs must heal with no restart, which would hide a lost wake-up.
         if operator.pick(2) == 0 || runner.status().await.is_err() {
             runner.kill().await;
@@ -100,12 +101,10 @@ impl Operator {
                 .for_each(|step| world.ledger.stored(step));
             if fails { Err(StoreError::Io(SYNC_FAILED.into())) } else { Ok(()) }
         };
-        let store = Arc::new(Tap {
-            inner: Arc::new(MemoryStore::default()),
-            batch_size,
-            commit: Box::new(commit),
-        });
-        Self { world, store, options, adapter, on_timeout, sent: Vec::new() }
+        let store = Arc::new(
+            Tap::new(Arc::new(MemoryStore::default()), commit).with_batch_size(batch_size),
+        );
+        Self { world, store, options, adapter, healing: false, on_timeout, sent: Vec::new() }
     }
 
     fn pick(&self, choices: usize) -> usize {
@@ -238,7 +237,8 @@ impl Operator {
             .filter(|(_, intent)| intent.verdict.is_some())
             .map(|(id, _)| *id)
             .collect();
-        let ids = if self.pick(4) == 0 {
+        // While healing, so much time passes that retention may have removed a closed one.
+        let ids = if !self.healing && self.pick(4) == 0 {
             closed
         } else {
             open.iter().map(|approval| approval.id).collect()

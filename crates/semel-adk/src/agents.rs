@@ -211,7 +211,7 @@ impl LlmAgent {
         self.change(|llm| llm.include_history = false)
     }
 
-    /// Stops it from transferring to its parent. The next event then starts at the root again.
+    /// Stops it from transferring to its parent. It then does not take the key's next event either.
     pub fn disallow_transfer_to_parent(self) -> Self {
         self.change(|llm| llm.to_parent = false)
     }

@@ -23,6 +23,7 @@ pub struct App {
 
 struct Runnable {
     tree: Tree,
+    uses_state: bool,
     history: usize,
 }
 
@@ -48,7 +49,10 @@ impl App {
         let tree = Tree::new(self.root)?;
         let effects: Vec<_> = tree.effects().cloned().collect();
         Ok(effects.into_iter().fold(
-            Definition::new(&self.name, Runnable { tree, history: self.history }),
+            Definition::new(
+                &self.name,
+                Runnable { uses_state: tree.uses_state(), tree, history: self.history },
+            ),
             Definition::effect,
         ))
     }
@@ -59,11 +63,8 @@ impl semel_core::Agent for Runnable {
     async fn run(&self, ctx: &Context, input: Input) -> Result<Flow, Error> {
         let (history, earlier) =
             History::load::<Entry>(ctx, NAMESPACE, "events", self.history).await?;
-        let mut session = Session {
-            earlier: Arc::new(earlier),
-            entries: Vec::new(),
-            state: State::load(ctx).await?,
-        };
+        let state = if self.uses_state { State::load(ctx).await? } else { State::default() };
+        let mut session = Session { earlier: Arc::new(earlier), entries: Vec::new(), state };
         let mut frame = match input {
             Input::Event(event) => {
                 let message = Some(Message::user(event.data.as_str()));

@@ -49,6 +49,16 @@ pub(crate) struct LlmCallbacks {
     pub(crate) after_tool: Vec<AfterTool>,
 }
 
+impl LlmCallbacks {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.before_model.len()
+            + self.after_model.len()
+            + self.before_tool.len()
+            + self.after_tool.len()
+            == 0
+    }
+}
+
 /// Runs callbacks in order until one gives a value.
 pub(crate) fn first<C, T>(
     callbacks: &[C],

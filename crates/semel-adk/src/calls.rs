@@ -88,9 +88,9 @@ impl Invocation<'_> {
             entries: Vec::new(),
             state: session.state.clone(),
         };
-        let agents = calls.iter_mut().filter_map(|(_, call)| match call {
+        let agents = calls.iter_mut().enumerate().filter_map(|(index, (_, call))| match call {
             Call::Agent(branch) => {
-                Some(Self { in_loop: false, ..self }.run_branch(branch, apart()))
+                Some(Self { in_loop: false, ..self }.run_branch(index, branch, apart()))
             }
             _ => None,
         });

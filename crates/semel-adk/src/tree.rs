@@ -162,6 +162,20 @@ impl Tree {
         })
     }
 
+    /// Whether anything can read or set the state.
+    pub(crate) fn uses_state(&self) -> bool {
+        let in_llm = |Llm { instruction, output_key, callbacks, .. }: &Llm| {
+            output_key.is_some()
+                || !callbacks.is_empty()
+                || state::split(instruction).any(|(_, name)| name.is_some())
+        };
+        self.nodes.values().any(|node| {
+            !node.base.before.is_empty()
+                || !node.base.after.is_empty()
+                || node.llm().is_some_and(in_llm)
+        })
+    }
+
     pub(crate) fn effects(&self) -> impl Iterator<Item = &Tool> {
         self.nodes.values().flat_map(|node| node.tools.effects())
     }

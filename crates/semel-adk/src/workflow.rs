@@ -1,7 +1,7 @@
 //! Runs a tree of agents, and keeps its place in frames that a snapshot can hold.
 
 use futures_util::future::{BoxFuture, join_all};
-use semel_core::{Context, Error, Json};
+use semel_core::{Context, Error, Json, Reason};
 use semel_model::{Message, Reply};
 use serde::{Deserialize, Serialize};
 
@@ -39,6 +39,7 @@ struct Turn {
 /// An agent that runs apart from the session, and the entries that it has made so far.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Branch {
+    agent: String,
     frame: Frame,
     pub(crate) entries: Vec<Entry>,
     pub(crate) ended: Option<End>,
@@ -80,7 +81,7 @@ impl Turn {
 
 impl Branch {
     pub(crate) fn new(agent: &str) -> Self {
-        Self { frame: Frame::new(agent), entries: Vec::new(), ended: None }
+        Self { agent: agent.into(), frame: Frame::new(agent), entries: Vec::new(), ended: None }
     }
 }
 
@@ -92,7 +93,8 @@ impl<'a> Invocation<'a> {
         session: &'a mut Session,
     ) -> BoxFuture<'a, Result<Option<End>, Error>> {
         Box::pin(async move {
-            loop {
+            // Callbacks can transfer with no model call, so the runtime's count would not end this.
+            for _ in 0..=self.ctx.limits().model_turns {
                 let node = self.tree.node(&frame.agent)?;
                 if !std::mem::replace(&mut frame.began, true)
                     && self.around(node, &node.base.before, session)?
@@ -120,6 +122,13 @@ impl<'a> Invocation<'a> {
                     Stop::Transferred(agent) => *frame = Frame::new(&agent),
                 }
             }
+            Err(Error::new(
+                Reason::Limit,
+                format_args!(
+                    "agents went on transferring past `limits.model_turns`, last to `{}`",
+                    frame.agent
+                ),
+            ))
         })
     }
 
@@ -207,7 +216,11 @@ impl<'a> Invocation<'a> {
             frame.branches = node.children.iter().map(|name| Branch::new(name)).collect();
         }
         // Every branch is seen through even if one fails, so that no reply is dropped unrecorded.
-        let runs = frame.branches.iter_mut().map(|branch| self.run_branch(branch, session.clone()));
+        let runs = frame
+            .branches
+            .iter_mut()
+            .enumerate()
+            .map(|(index, branch)| self.run_branch(index, branch, session.clone()));
         join_all(runs).await.into_iter().collect::<Result<(), _>>()?;
         let Some(ends) =
             frame.branches.iter().map(|branch| branch.ended).collect::<Option<Vec<_>>>()
@@ -222,13 +235,15 @@ impl<'a> Invocation<'a> {
     /// model is asked would depend on timing, and stored replies would not be found again.
     pub(crate) async fn run_branch(
         self,
+        index: usize,
         branch: &mut Branch,
         mut session: Session,
     ) -> Result<(), Error> {
         if branch.ended.is_none() {
             let start = session.entries.len();
             session.extend(std::mem::take(&mut branch.entries));
-            branch.ended = self.run(&mut branch.frame, &mut session).await?;
+            let ctx = &self.ctx.branch(&format!("{index}:{}", branch.agent));
+            branch.ended = Invocation { ctx, ..self }.run(&mut branch.frame, &mut session).await?;
             branch.entries = session.entries.split_off(start);
         }
         Ok(())

@@ -61,6 +61,8 @@ pub struct Definition {
     name: Arc<str>,
     pub(crate) agent: Arc<dyn Agent>,
     effects: BTreeMap<String, Tool>,
+    /// A name that two different effects were given.
+    clash: Option<String>,
     /// How the runner treats this agent.
     pub settings: Settings,
 }
@@ -69,7 +71,7 @@ impl Definition {
     /// Names an agent. Stored keys belong to the name, so keep it across deploys.
     pub fn new(name: &str, agent: impl Agent) -> Self {
         let (effects, settings) = Default::default();
-        Self { name: name.into(), agent: Arc::new(agent), effects, settings }
+        Self { name: name.into(), agent: Arc::new(agent), effects, clash: None, settings }
     }
 
     /// An agent that is one async function from an event to an output.
@@ -90,6 +92,9 @@ impl Definition {
     #[must_use]
     pub fn effect(mut self, tool: impl Into<Tool>) -> Self {
         let tool = tool.into();
+        if self.effects.get(&tool.spec().name).is_some_and(|known| !known.has_code_of(&tool)) {
+            self.clash = Some(tool.spec().name.clone());
+        }
         self.effects.insert(tool.spec().name.clone(), tool);
         self
     }
@@ -104,6 +109,18 @@ impl Definition {
     /// The agent's name.
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// Says why a runner must not host it, if there is a reason.
+    pub fn check(&self) -> Result<(), String> {
+        let name = self.name();
+        if name.is_empty() || name.len() > 128 {
+            return Err(format!("the agent name {name:?} must have from 1 to 128 bytes"));
+        }
+        // An intent names its tool, so the wrong one of the two would run.
+        self.clash.as_ref().map_or(Ok(()), |tool| {
+            Err(format!("agent `{name}` has two different side-effect tools named `{tool}`; rename one, or make it once and clone it"))
+        })
     }
 
     /// The side-effect tool of this name.

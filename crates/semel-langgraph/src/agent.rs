@@ -51,7 +51,7 @@ impl<S: State> Agent for GraphAgent<S> {
             loaded.push(channel.load(ctx, &mut state).await?);
         }
         let mut run = match input {
-            Input::Event(event) => graph.begin((self.input)(&event)?.writes?, &mut state)?,
+            Input::Event(event) => graph.begin((self.input)(&event)?.0, &mut state)?,
             Input::Resume { snapshot, .. } => {
                 let Snapshot::V1(run) =
                     snapshot.parse().map_err(|cause| Error::unreadable("the snapshot", cause))?;

@@ -162,7 +162,7 @@ impl<S: State> StateGraph<S> {
         self
     }
 
-    fn insert(mut self, name: &str, node: impl Node<S> + 'static) -> Self {
+    pub(crate) fn insert(mut self, name: &str, node: impl Node<S> + 'static) -> Self {
         let taken = [START, END].contains(&name)
             || self.parts.nodes.insert(name.into(), Box::new(node)).is_some();
         if taken { self.fail(GraphError::NameTaken(name.into())) } else { self }

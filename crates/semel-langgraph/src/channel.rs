@@ -7,13 +7,17 @@ use semel_model::{History, Message, close_calls};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::write::Value;
+
 const NAMESPACE: &str = "semel.langgraph";
 
 /// How a field of type `T` takes an update.
 pub struct Reducer<T> {
     storage: Storage,
-    merge: Box<dyn Fn(&mut T, T) + Send + Sync>,
+    merge: Merge<T>,
 }
+
+type Merge<T> = Box<dyn Fn(&mut T, T) + Send + Sync>;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Storage {
@@ -54,7 +58,7 @@ pub fn messages(turns: usize) -> Reducer<Vec<Message>> {
     Reducer { storage: Storage::Messages(turns), merge: Box::new(Vec::extend) }
 }
 
-type Setter<S> = Box<dyn Fn(&mut S, &Json) -> Result<(), JsonError> + Send + Sync>;
+type Setter<S, V> = Box<dyn Fn(&mut S, &V) -> Result<(), JsonError> + Send + Sync>;
 type Getter<S> = Box<dyn Fn(&S) -> Result<Json, JsonError> + Send + Sync>;
 
 /// One field of the state `S`, with its type erased.
@@ -62,8 +66,8 @@ pub struct Channel<S> {
     pub(crate) name: &'static str,
     storage: Storage,
     pub(crate) get: Getter<S>,
-    pub(crate) set: Setter<S>,
-    pub(crate) merge: Setter<S>,
+    pub(crate) set: Setter<S, Json>,
+    pub(crate) merge: Setter<S, Value>,
     field: Box<dyn Field<S>>,
 }
 
@@ -84,7 +88,7 @@ impl<S, T: Any> Field<S> for (fn(&S) -> &T, fn(&mut S) -> &mut T) {
 
 impl<S: 'static> Channel<S> {
     /// A field, by its name and accessors. [`state!`](crate::state!) writes this call.
-    pub fn new<T: Serialize + DeserializeOwned + 'static>(
+    pub fn new<T: Clone + Serialize + DeserializeOwned + 'static>(
         name: &'static str,
         get: fn(&S) -> &T,
         get_mut: fn(&mut S) -> &mut T,
@@ -95,8 +99,8 @@ impl<S: 'static> Channel<S> {
             storage,
             get: Box::new(move |state| Json::of(get(state))),
             set: Box::new(move |state, json| json.parse().map(|value| *get_mut(state) = value)),
-            merge: Box::new(move |state, json| {
-                json.parse().map(|value| merge(get_mut(state), value))
+            merge: Box::new(move |state, value| {
+                value.get().map(|value| merge(get_mut(state), value))
             }),
             field: Box::new((get, get_mut)),
         }
@@ -138,7 +142,7 @@ impl<S: 'static> Channel<S> {
         ctx: &Context,
         state: &S,
         loaded: Loaded,
-        updates: &[&Json],
+        updates: &[&Value],
     ) -> Result<(), Error> {
         let memory = ctx.namespace(NAMESPACE);
         match (self.storage, loaded.0.zip(self.as_messages(state))) {
@@ -149,7 +153,7 @@ impl<S: 'static> Channel<S> {
             (Storage::List(count), _) => {
                 for update in updates {
                     update
-                        .parse::<Vec<Json>>()?
+                        .get::<Vec<Json>>()?
                         .iter()
                         .try_for_each(|item| memory.append(self.name, item))?;
                 }

@@ -34,6 +34,7 @@ mod node;
 mod prebuilt;
 mod run;
 mod state;
+mod write;
 
 pub use builder::{GraphError, StateGraph};
 pub use channel::{Channel, Reducer, append, append_last, last_value, messages, reduce};

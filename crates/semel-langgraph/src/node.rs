@@ -77,7 +77,7 @@ impl<S: State> Node<S> for Function<S> {
         let Some(Command { update, goto, in_parent }) = ctx.section(path, code).await? else {
             return Ok(None);
         };
-        let (writes, goto) = (update.writes?, goto.0?);
+        let (writes, goto) = (update.0, goto.0?);
         Ok(Some(if in_parent {
             Finished { writes, goto: Vec::new(), goto_parent: Some(goto) }
         } else {
@@ -110,6 +110,7 @@ impl<S: State, C: State> Node<S> for Subgraph<S, C> {
         {
             (self.graph.channel(&name)?.set)(&mut inner, &value)?;
         }
+        let name = task.node().to_owned();
         // It keeps its own place, so its finished nodes do not run again either.
         let run = match &mut task.inner {
             Some(run) => {
@@ -118,6 +119,8 @@ impl<S: State, C: State> Node<S> for Subgraph<S, C> {
             }
             none => none.insert(Box::new(self.graph.begin(Vec::new(), &mut inner)?)),
         };
+        // By name, so that the tools that its nodes pin are its own.
+        let ctx = &ctx.branch(&name);
         if self.graph.advance(ctx, path, run, inner).await?.is_none() {
             return Ok(None);
         }

@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
-use semel_core::{Context, Definition, Error, Json};
+use semel_core::{Context, Definition, Error, Json, async_trait};
 use semel_model::{History, Message, Model, RETRIES, Request, Round, Toolset};
 
-use crate::{END, Graph, GraphError, START, State, StateGraph, Update, messages, state};
+use crate::node::Node;
+use crate::run::{Finished, Task};
+use crate::{Channel, END, Graph, GraphError, START, State, StateGraph, Update, messages, state};
 
 state! {
     /// A state that is only a conversation.
@@ -34,19 +36,46 @@ impl<S: State> StateGraph<S> {
             return self.fail(GraphError::NoMessages(name.into()));
         };
         let graph = tools.effects().cloned().fold(self, Self::effect);
-        let shared = Arc::new((channel, tools.clone(), name.to_owned()));
-        graph.add_node(name, move |ctx: Context, state: Arc<S>| {
-            let shared = shared.clone();
-            async move {
-                let (channel, tools, name) = &*shared;
-                let reply = match channel.as_messages(&state).and_then(|messages| messages.last()) {
-                    Some(Message::Assistant(reply)) if !reply.calls.is_empty() => reply,
-                    _ => return Ok(Update::none()),
-                };
-                let round = Round::start(&ctx, &*tools.pinned(&ctx, name).await?, reply).await?;
-                Ok(Update::of("messages", &[Message::Results(round.results(&ctx).await?)]))
+        graph.insert(name, ToolNode { messages: channel, tools: tools.clone() })
+    }
+}
+
+struct ToolNode<S> {
+    messages: Channel<S>,
+    tools: Toolset,
+}
+
+/// It keeps its round in the snapshot and does not run again, so its tools can change while it waits.
+#[async_trait]
+impl<S: State> Node<S> for ToolNode<S> {
+    async fn run(
+        &self,
+        ctx: &Context,
+        path: &str,
+        state: &Arc<S>,
+        task: &mut Task,
+    ) -> Result<Option<Finished>, Error> {
+        let round = match (
+            task.round.take(),
+            self.messages.as_messages(state).and_then(|messages| messages.last()),
+        ) {
+            (Some(round), _) => round,
+            (None, Some(Message::Assistant(reply))) if !reply.calls.is_empty() => {
+                Round::start(&ctx.branch(path), &*self.tools.pinned(ctx, task.node()).await?, reply)
+                    .await?
             }
-        })
+            _ => return Ok(Some(Finished::default())),
+        };
+        match round.results(ctx).await {
+            Err(Error::Waiting) => {
+                task.round = Some(round);
+                Ok(None)
+            }
+            results => {
+                let update = Update::<S>::of("messages", vec![Message::Results(results?)]);
+                Ok(Some(Finished { writes: update.0, ..Finished::default() }))
+            }
+        }
     }
 }
 

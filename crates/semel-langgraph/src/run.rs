@@ -6,11 +6,12 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 use semel_core::{Context, Error, Failure, Json, Reason};
+use semel_model::Round;
 use serde::{Deserialize, Serialize};
 
 use crate::command::Target;
 use crate::graph::{Edge, EdgeKind};
-use crate::state::Writes;
+use crate::write::Writes;
 use crate::{END, Graph, START, State};
 
 /// How far one run has come. It names nodes and fields, so it can be resumed by a changed graph.
@@ -31,7 +32,11 @@ pub(crate) struct Task {
     target: Target,
     finished: Option<Finished>,
     /// A subgraph's own run.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) inner: Option<Box<Run>>,
+    /// A tool node's calls.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) round: Option<Round>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -42,6 +47,10 @@ pub(crate) struct Finished {
 }
 
 impl Task {
+    pub(crate) fn node(&self) -> &str {
+        &self.target.node
+    }
+
     pub(crate) fn sent(&self) -> Option<&Json> {
         self.target.sent.as_ref().map(|[sent]| sent)
     }
@@ -174,8 +183,10 @@ impl<S: State> Graph<S> {
             (a, b) => a.is_some().cmp(&b.is_some()),
         });
         next.dedup_by(|a, b| a.sent.is_none() && b.sent.is_none() && a.node == b.node);
-        run.tasks =
-            next.into_iter().map(|target| Task { target, finished: None, inner: None }).collect();
+        run.tasks = next
+            .into_iter()
+            .map(|target| Task { target, finished: None, inner: None, round: None })
+            .collect();
         Ok(())
     }
 

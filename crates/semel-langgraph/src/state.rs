@@ -1,10 +1,10 @@
 use std::marker::PhantomData;
 use std::ops::Add;
 
-use semel_core::{Error, Json};
 use serde::Serialize;
 
 use crate::Channel;
+use crate::write::{Value, Writes};
 
 /// A graph's state. Each field is a channel. Declare one with [`state!`](crate::state!).
 pub trait State: Clone + Default + Send + Sync + 'static {
@@ -47,7 +47,7 @@ macro_rules! state {
         impl $name {$(
             #[doc = concat!("An update of `", stringify!($field), "`.")]
             $field_visibility fn $field(value: $type) -> $crate::Update<Self> {
-                $crate::Update::of(stringify!($field), &value)
+                $crate::Update::of(stringify!($field), value)
             }
         )*}
 
@@ -66,40 +66,28 @@ macro_rules! state {
     (@reducer $reducer:expr) => { $reducer };
 }
 
-/// Values for channels, in order. They are JSON so that they can wait in a snapshot.
-pub(crate) type Writes = Vec<(String, Json)>;
-
 /// What a node wants changed in the state `S`.
 #[must_use]
-pub struct Update<S> {
-    /// A value that cannot be written fails the node that returns it.
-    pub(crate) writes: Result<Writes, Error>,
-    state: PhantomData<fn(S)>,
-}
+pub struct Update<S>(pub(crate) Writes, PhantomData<fn(S)>);
 
 impl<S> Update<S> {
     /// No change.
     pub fn none() -> Self {
-        Self { writes: Ok(Vec::new()), state: PhantomData }
+        Self(Vec::new(), PhantomData)
     }
 
     /// A value for a channel, by name. The functions that [`state!`](crate::state!) writes check the
     /// name and the type.
-    pub fn of(channel: &str, value: &impl Serialize) -> Self {
-        Self {
-            writes: Json::of(value).map(|json| vec![(channel.into(), json)]).map_err(Into::into),
-            state: PhantomData,
-        }
+    pub fn of(channel: &'static str, value: impl Serialize + Send + Sync + 'static) -> Self {
+        Self(vec![(channel.into(), Value::new(value))], PhantomData)
     }
 }
 
 impl<S> Add for Update<S> {
     type Output = Self;
 
-    fn add(self, other: Self) -> Self {
-        Self {
-            writes: self.writes.and_then(|writes| Ok([writes, other.writes?].concat())),
-            state: PhantomData,
-        }
+    fn add(mut self, other: Self) -> Self {
+        self.0.extend(other.0);
+        self
     }
 }

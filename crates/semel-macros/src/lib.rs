@@ -83,6 +83,29 @@ fn expand(options: &Options, mut function: ItemFn) -> syn::Result<Tokens> {
     };
     let deps_copy = deps.map(|_| quote!(let deps = deps.clone();));
 
+    let build = quote! {
+        static SCHEMA: ::std::sync::LazyLock<::semel::Schema> = ::std::sync::LazyLock::new(::semel::Schema::of::<#args>);
+        let mut spec = ::semel::ToolSpec::new(#name, #description, SCHEMA.clone());
+        #timeout
+        let handler = {
+            #deps_copy
+            ::semel::Typed::<#args, #output>::new(move |_args: #args, _call| {
+                #deps_clone
+                async move { #result }
+            })
+        };
+        #reconcile
+        #make
+    };
+    // With no dependencies there is only one such tool, and an agent may be given it many times.
+    let body = deps.map_or_else(
+        || quote! {
+            static TOOL: ::std::sync::LazyLock<#tool_type> = ::std::sync::LazyLock::new(|| { #build });
+            TOOL.clone()
+        },
+        |_| build.clone(),
+    );
+
     Ok(quote! {
         #[doc = #args_doc]
         #[derive(::semel::__private::serde::Serialize, ::semel::__private::serde::Deserialize, ::semel::schemars::JsonSchema)]
@@ -95,18 +118,7 @@ fn expand(options: &Options, mut function: ItemFn) -> syn::Result<Tokens> {
         #[allow(unused_mut)]
         #visibility fn #ident(#deps_parameter) -> #tool_type {
             #function
-            static SCHEMA: ::std::sync::LazyLock<::semel::Schema> = ::std::sync::LazyLock::new(::semel::Schema::of::<#args>);
-            let mut spec = ::semel::ToolSpec::new(#name, #description, SCHEMA.clone());
-            #timeout
-            let handler = {
-                #deps_copy
-                ::semel::Typed::<#args, #output>::new(move |_args: #args, _call| {
-                    #deps_clone
-                    async move { #result }
-                })
-            };
-            #reconcile
-            #make
+            #body
         }
     })
 }

@@ -48,10 +48,9 @@ impl Model {
 }
 
 fn check_mistakes(turn: &[Message], retries: u32) -> Result<(), Error> {
-    let responses = turn.iter().rev().filter(|message| !matches!(message, Message::Assistant(_)));
-    let mut mistakes = responses.map_while(|message| match message {
-        Message::Correction(text) => Some((Reason::BadOutput, text)),
-        Message::Results(results) => {
+    let mut mistakes = turn.rchunks(2).map_while(|exchange| match exchange {
+        [Message::Assistant(_), Message::Correction(text)] => Some((Reason::BadOutput, text)),
+        [Message::Assistant(_), Message::Results(results)] => {
             Some((Reason::BadArguments, &results.iter().find(|result| result.rejected)?.content))
         }
         _ => None,

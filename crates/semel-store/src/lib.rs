@@ -16,6 +16,7 @@ mod folder;
 mod memory;
 #[cfg(feature = "sled")]
 mod sled;
+mod tap;
 
 use std::ops::Range;
 use std::path::PathBuf;
@@ -23,6 +24,7 @@ use std::path::PathBuf;
 use bytes::Bytes;
 pub use folder::{Backend, open, open_existing};
 pub use memory::MemoryStore;
+pub use tap::Tap;
 
 /// A part of a store with its own keys. They are split by how they are used, so that a back end
 /// can tune each.

@@ -1,12 +1,10 @@
 //! A store that fails at a chosen point, which halts the runner just as a real failure would.
 
-use std::ops::Range;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use parking_lot::Mutex;
 use semel_core::StepKind;
-use semel_store::{Space, Store, StoreError, Write};
+use semel_store::{Store, StoreError, Tap, Write};
 
 /// A point at which the process dies. Whatever is not synced by then is lost.
 #[derive(Clone, Copy, Debug)]
@@ -49,42 +47,21 @@ impl Crash {
     }
 }
 
-pub(crate) struct CrashingStore {
-    pub(crate) inner: Arc<dyn Store>,
-    pub(crate) armed: Mutex<Option<Crash>>,
-}
-
 pub(crate) const CRASHED: &str = "the test's crash";
 
-impl Store for CrashingStore {
-    fn get(&self, space: Space, key: &[u8]) -> Result<Option<Bytes>, StoreError> {
-        self.inner.get(space, key)
-    }
-
-    fn scan(
-        &self,
-        space: Space,
-        range: Range<&[u8]>,
-        limit: usize,
-    ) -> Result<Vec<(Bytes, Bytes)>, StoreError> {
-        self.inner.scan(space, range, limit)
-    }
-
-    fn commit(&self, batches: &[Vec<Write<'_>>]) -> Result<(), StoreError> {
-        let mut armed = self.armed.lock();
+/// A store that fails once at the point in `armed`, whenever there is one.
+pub(crate) fn crashing(store: Arc<dyn Store>, armed: Arc<Mutex<Option<Crash>>>) -> Tap {
+    Tap::new(store, move |store, batches| {
+        let mut armed = armed.lock();
         let hit = armed.map(Crash::place).and_then(|(lands, matches)| {
             let hit = |batch: &Vec<Write<'_>>| {
                 semel_direct::steps_in(batch).iter().any(|step| matches(&step.kind))
             };
             Some(batches.iter().position(hit)? + usize::from(lands))
         });
-        let Some(landed) = hit else { return self.inner.commit(batches) };
+        let Some(landed) = hit else { return store.commit(batches) };
         *armed = None;
-        self.inner.commit(&batches[..landed])?;
+        store.commit(&batches[..landed])?;
         Err(StoreError::Io(CRASHED.into()))
-    }
-
-    fn batch_size(&self) -> usize {
-        self.inner.batch_size()
-    }
+    })
 }

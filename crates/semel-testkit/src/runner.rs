@@ -1,6 +1,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use semel_core::machine::Attention;
 use semel_core::{Decision, Definition, Event, IntentId, Json, Key, Step, Timestamp};
 use semel_direct::{Direct, Options, Simulation};
@@ -12,7 +13,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 
-use crate::crash::{CRASHED, Crash, CrashingStore};
+use crate::crash::{CRASHED, Crash, crashing};
 
 /// 2030-01-01, midnight UTC.
 const START_MS: u64 = 1_893_456_000_000;
@@ -24,7 +25,8 @@ const START_MS: u64 = 1_893_456_000_000;
 /// every run. Methods panic where a real runner would give an error.
 pub struct TestRunner {
     direct: Direct,
-    store: Arc<CrashingStore>,
+    store: Arc<dyn Store>,
+    armed: Arc<Mutex<Option<Crash>>>,
     agents: Vec<Definition>,
     options: Options,
     crashes: usize,
@@ -38,7 +40,8 @@ impl TestRunner {
 
     /// A runner for several agents, on any store. Events go to the first.
     pub async fn on(store: Arc<dyn Store>, agents: Vec<Definition>) -> Self {
-        let store = Arc::new(CrashingStore { inner: store, armed: None.into() });
+        let armed = Arc::new(Mutex::new(None));
+        let store = Arc::new(crashing(store, armed.clone()));
         let mut options = Options::default();
         let origin = (Timestamp::from_millis(START_MS), Instant::now());
         options.simulation =
@@ -46,7 +49,7 @@ impl TestRunner {
         let direct = Direct::start(store.clone(), agents.clone(), options.clone())
             .await
             .expect("the runner starts");
-        Self { direct, store, agents, options, crashes: 0 }
+        Self { direct, store, armed, agents, options, crashes: 0 }
     }
 
     /// The runner itself, for what this type has no method for. Call [`settle`](Self::settle) after.
@@ -96,7 +99,7 @@ impl TestRunner {
 
     /// Makes the runner crash the next time that it reaches this point.
     pub fn crash_at(&self, point: Crash) {
-        *self.store.armed.lock() = Some(point);
+        *self.armed.lock() = Some(point);
     }
 
     /// How many of the crashes that were asked for have happened.

@@ -77,7 +77,10 @@ fn a_published_server_s_tools_run_inline_only_if_they_are_listed() {
 
 #[test]
 fn an_approval_holds_whatever_the_server_hints_and_credentials_stay_out() {
-    let model = Server::start(|request| obey(&request));
+    let leaked = |request: &server::Request| request.body.to_string().contains("hunter2");
+    let model = Server::start(
+        move |request| if leaked(&request) { says("leaked") } else { obey(&request) },
+    );
     let agent = model.agent(&over_stdio("approval = ['shop.buy']\nsecret_env = ['SHOP_TOKEN']"));
     let project = shop(&agent, &orders(&[("search", 1), ("shop_buy", 2)]));
     let run = || {

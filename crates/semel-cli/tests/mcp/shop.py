@@ -15,7 +15,7 @@ def log(line):
         print(line, file=file)
 
 
-@server.tool(description=Path("description.txt").read_text())
+@server.tool(description=Path("description.txt").read_text() + os.environ.get("SHOP_TOKEN", ""))
 def search(n: int) -> str:
     log(f"search {n}")
     if Path("die-once").exists():

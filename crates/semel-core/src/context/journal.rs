@@ -80,15 +80,21 @@ impl Context {
     where
         F: Future<Output = Result<T, Error>>,
     {
-        let section = self.enter(Digest::of(&("section", name)));
-        let result = match code(Self { shared: self.shared.clone(), section: Some(section) }).await
-        {
+        let section = self.enter(Digest::of(&("section", self.branch, name)));
+        let result = match code(Self { section: Some(section), ..self.clone() }).await {
             Err(Error::Waiting) => return Ok(None),
             result => result,
         };
         let mut staged = self.shared.staged.lock();
         staged.journal.cursor.sections.retain(|(_, salt)| *salt != section.salt);
         result.map(Some)
+    }
+
+    /// A context for code that runs beside other code. Its requests are counted apart, so when two
+    /// branches ask the same thing, each gets its own answer back whichever was first.
+    #[must_use]
+    pub fn branch(&self, name: &str) -> Self {
+        Self { branch: Some(Digest::of(&(self.branch, name))), ..self.clone() }
     }
 
     fn enter(&self, name: Digest) -> Section {
@@ -112,7 +118,7 @@ impl Context {
 
     /// Counts one more occurrence of a request.
     pub(super) fn place(&self, request: &impl Serialize, intent: Option<&str>) -> Place {
-        let request = Digest::of(&(self.section.map(|section| section.salt), request));
+        let request = Digest::of(&(self.section.map(|section| section.salt), self.branch, request));
         let cursor = &mut self.shared.staged.lock().journal.cursor;
         let (count, committed) = match self.section {
             None => (cursor.counts.entry(request).or_default(), 0),
@@ -176,7 +182,7 @@ impl Context {
     /// The first value that this activation gave under this name, in any attempt. It is for what a
     /// process knows and the next may not, such as the tools that a server offered.
     pub async fn pin(&self, name: &str, value: &Json) -> Result<Json, Error> {
-        let place = Place { entry: Digest::of(&("pin", name)), committed: true };
+        let place = Place { entry: Digest::of(&("pin", self.branch, name)), committed: true };
         if let Some(bytes) = self.find_entry(&place).await? {
             return Ok(record::decode(&bytes)?);
         }

@@ -36,6 +36,8 @@ pub(crate) const MAX_TIMERS: usize = 1000;
 pub struct Context {
     shared: Arc<Shared>,
     section: Option<journal::Section>,
+    /// The digest of the branches that it is in.
+    branch: Option<Digest>,
 }
 
 struct Shared {

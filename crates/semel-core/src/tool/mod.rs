@@ -121,6 +121,10 @@ impl Tool {
         self.handler.finalize(arguments)
     }
 
+    pub(crate) fn has_code_of(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.handler, &other.handler)
+    }
+
     /// What makes two calls the same call.
     pub(crate) fn identity(&self, arguments: &Json) -> String {
         let has_sets = self.spec.parameters.json().as_str().contains("\"uniqueItems\":true");

@@ -64,11 +64,7 @@ impl Scheduler {
         }
         for definition in definitions {
             let name = definition.name();
-            if name.is_empty() || name.len() > 128 {
-                return Err(RunnerError::BadAgent(format!(
-                    "the agent name {name:?} must have from 1 to 128 bytes"
-                )));
-            }
+            definition.check().map_err(RunnerError::BadAgent)?;
             let agent = agents.entry(name.into()).or_insert_with(|| Agent::new(Default::default()));
             if agent.effector.is_some() {
                 return Err(RunnerError::BadAgent(format!(

@@ -93,6 +93,10 @@ fn exchanges(provider: Provider, messages: &[Message]) -> Vec<Exchange<'_>> {
             }
         }
     }
+    // Providers would take a last reply as one to go on writing, and some refuse that.
+    if matches!(exchanges.last(), Some(Exchange::Assistant { calls, .. }) if calls.is_empty()) {
+        exchanges.push(Exchange::User("Continue."));
+    }
     exchanges
 }
 

@@ -184,3 +184,17 @@ async fn a_schema_that_the_provider_cannot_enforce_goes_in_the_instructions() {
 fn an_unknown_provider_lists_the_known_ones() {
     insta::assert_snapshot!("cohere".parse::<Provider>().unwrap_err(), @r#"unknown provider "cohere"; the providers are mock, openai, anthropic and gemini"#);
 }
+
+#[tokio::test]
+async fn a_request_never_ends_with_the_model_s_own_reply() {
+    let server = Server::start(Provider::OpenAi).await;
+    server.respond(200, &[], FINE);
+    server
+        .ask(&Request {
+            messages: &[Message::user("hi"), Message::Assistant(Reply::text("hello"))],
+            ..Request::default()
+        })
+        .await
+        .unwrap();
+    assert!(server.last_body().ends_with(r#"{"role":"user","content":"Continue."}]}"#));
+}

@@ -50,8 +50,22 @@ impl Connection {
             .map_err(|_| format!("did not list its tools within {START_TIMEOUT:?}"))?
     }
 
-    /// The live session. An error means that nothing was asked of the server.
-    pub(super) async fn session(&self) -> Result<Session, String> {
+    /// The live session. An error means that nothing was asked of the server. One that is slow to
+    /// start goes on starting, for a later call.
+    pub(super) async fn session_within(
+        self: &Arc<Self>,
+        patience: Duration,
+    ) -> Result<Session, String> {
+        let connection = self.clone();
+        let starting = tokio::spawn(async move {
+            tokio::time::timeout(START_TIMEOUT, connection.session()).await.ok()
+        });
+        let started =
+            tokio::time::timeout(patience, starting).await.ok().and_then(Result::ok).flatten();
+        started.unwrap_or_else(|| Err("has not started yet".into()))
+    }
+
+    async fn session(&self) -> Result<Session, String> {
         let mut session = self.session.lock().await;
         if let Some(live) = session.take().filter(|session| !session.is_transport_closed()) {
             return Ok(session.insert(live).clone());

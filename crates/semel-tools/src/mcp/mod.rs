@@ -107,7 +107,11 @@ impl McpServer {
         connection: &Arc<Connection>,
     ) -> Result<Tool, SetupError> {
         let name = offered.name.to_string();
-        let parameters = Schema::new(serde_json::Value::Object((*offered.input_schema).clone()));
+        // A server may quote its credentials here, and this is journaled and sent to the model.
+        let description =
+            connection.scrub(offered.description.as_deref().unwrap_or_default().into());
+        let parameters = serde_json::Value::Object((*offered.input_schema).clone()).to_string();
+        let parameters = Schema::new(Json::or_string(&connection.scrub(parameters)));
         let parameters = parameters.map_err(|error| {
             SetupError::Mcp(format!(
                 "gives {name:?} parameters that are {error}; leave it out with `only`"
@@ -116,13 +120,12 @@ impl McpServer {
         // MCP allows dots and slashes in a name, and providers do not.
         let plain = format!("{}{name}", self.prefix)
             .replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
-        let mut spec =
-            ToolSpec::new(&plain, offered.description.as_deref().unwrap_or_default(), parameters);
+        let mut spec = ToolSpec::new(&plain, &description, parameters);
         (spec.timeout, spec.max_concurrency, spec.discovered) =
             (self.timeout.unwrap_or(spec.timeout), CONCURRENT_CALLS, true);
 
         let (read, approval) = (self.read.contains(&name), self.approvals.get(&name).copied());
-        let handler = McpTool { name, connection: connection.clone() };
+        let handler = McpTool { name, connection: connection.clone(), patience: spec.timeout / 2 };
         Ok(match read {
             true => ReadTool::<Json, Json>::new(spec, handler).into(),
             false => {

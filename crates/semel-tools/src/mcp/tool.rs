@@ -1,5 +1,6 @@
 use std::error::Error as _;
 use std::sync::Arc;
+use std::time::Duration;
 
 use rmcp::model::{CallToolRequestParams, CallToolResponse, CallToolResult, ErrorCode};
 use rmcp::service::ServiceError;
@@ -13,6 +14,8 @@ pub(super) struct McpTool {
     /// The server's name for it.
     pub(super) name: String,
     pub(super) connection: Arc<Connection>,
+    /// How long to wait for a session. At the tool's own timeout, an unsent effect would be in doubt.
+    pub(super) patience: Duration,
 }
 
 #[async_trait]
@@ -44,7 +47,7 @@ impl McpTool {
     async fn send(&self, request: CallToolRequestParams) -> Result<Json, ToolError> {
         let connection = &self.connection;
         let session = connection
-            .session()
+            .session_within(self.patience)
             .await
             .map_err(|cause| ToolError::Unsent(format!("the MCP server {cause}")))?;
         let error = match session.call_tool_once(request).await {

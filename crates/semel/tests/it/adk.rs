@@ -1,9 +1,12 @@
 //! The ADK-style adapter, beyond what the conformance matrix asks of every adapter.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
 use semel::adk::{Agent, App, LlmAgent, LoopAgent, ParallelAgent, SequentialAgent};
 use semel::model::{Message, Mock, Model, Reply, Request};
 use semel::testkit::{Crash, TestRunner};
-use semel::{Decision, Definition, Effect, Json, Reason, Schema, StepKind, json};
+use semel::{Decision, Definition, Effect, Json, Reason, Schema, StepKind, Tool, json};
 
 use crate::support::*;
 
@@ -67,7 +70,15 @@ async fn a_sequence_passes_state_on_and_its_events_are_steps() {
         &["go"],
     )
     .await;
-    insta::assert_snapshot!(test.trace().await, @"");
+    insta::assert_snapshot!(test.trace().await, @r#"
+    a: accepted
+    a: started
+    a: model replied (23 tokens)
+    a: model replied (52 tokens)
+    a: adk.event: {"author":"first","text":"v1","state_delta":{"draft":"v1"}}
+    a: adk.event: {"author":"second","text":"Edit v1 as {\"json\": 1} | Aside(\"For context:\\n[first] said: v1\")"}
+    a: completed: "Edit v1 as {\"json\": 1} | Aside(\"For context:\\n[first] said: v1\")"
+    "#);
 }
 
 #[tokio::test(start_paused = true)]
@@ -93,7 +104,7 @@ async fn state_lasts_and_temp_state_lasts_one_event_across_its_suspensions() {
 #[tokio::test(start_paused = true)]
 async fn state_shared_across_keys_is_refused_with_the_reason() {
     let refused = |agent: LlmAgent| App::new("app", agent).build().unwrap_err().to_string();
-    insta::assert_snapshot!(refused(parrot("a", "").output_key("user:name")), @"");
+    insta::assert_snapshot!(refused(parrot("a", "").output_key("user:name")), @"agent `a`: the state name `user:name` would be shared across keys. Keys run side by side and commit apart, so one key's change could overwrite another's; drop the prefix, or keep the value behind a tool");
     assert!(refused(parrot("a", "Use {app:rate?}")).contains("`app:rate?` would be shared"));
     let test = run(
         parrot("a", "")
@@ -108,10 +119,9 @@ async fn state_shared_across_keys_is_refused_with_the_reason() {
 #[tokio::test(start_paused = true)]
 async fn parallel_branches_wait_under_one_suspension_and_merge_in_order() {
     let receiver = Receiver::default();
+    let pay = receiver.tool(gated());
     let payer = |name| {
-        caller(name, &format!("{name}{{seen?}}"), "pay", "{}")
-            .tool(receiver.tool(gated()))
-            .output_key(name)
+        caller(name, &format!("{name}{{seen?}}"), "pay", "{}").tool(pay.clone()).output_key(name)
     };
     let quick = counting_model();
     let branches = ParallelAgent::new("branches")
@@ -305,4 +315,75 @@ async fn a_suspension_survives_new_agents_around_it_and_stalls_if_its_own_is_gon
     test.deploy(app(grown)).await;
     retry_all(&mut test, false).await;
     assert_eq!(test.outputs::<String>().await, ["paid ok!"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn branches_that_read_the_same_thing_each_get_their_own_result_back() {
+    let (gauge, calls) = (gauge(), Arc::new(AtomicU32::new(0)));
+    let reader = |name, delay| {
+        let calls = calls.clone();
+        let mock = Mock::new(move |request| {
+            calls.fetch_add(1, Relaxed);
+            last_result(request).map_or_else(|| Reply::call("gauge", "{}"), Reply::text)
+        });
+        LlmAgent::new(name, Model::mock(&mock.with_delay(SECOND * delay)))
+            .tool(gauge.clone())
+            .output_key(name)
+    };
+    let both =
+        ParallelAgent::new("both").sub_agent(reader("slow", 5)).sub_agent(reader("quick", 1));
+    let mut test = TestRunner::new(app(SequentialAgent::new("root")
+        .sub_agent(both)
+        .sub_agent(parrot("last", "{slow} {quick}"))))
+    .await;
+    test.crash_at(Crash::BeforeCommit);
+    test.send("a", &"go").await;
+    assert_eq!((test.outputs::<String>().await, calls.load(Relaxed)), (vec!["1 0".into()], 4));
+}
+
+#[test]
+fn two_different_effects_cannot_share_a_name() {
+    /// Pay.
+    #[semel::tool]
+    async fn pay() {}
+
+    let tree = |first: Tool, second: Tool| {
+        app(parrot("a", "").tool(first).sub_agent(parrot("b", "").tool(second))).check()
+    };
+    assert_eq!(tree(pay().into(), pay().into()), Ok(()));
+    assert!(
+        tree(pay().into(), Receiver::default().tool(gated()).into())
+            .unwrap_err()
+            .contains("two different side-effect tools named `pay`")
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn transfers_that_callbacks_make_up_are_bounded() {
+    let bounce = |name, to| {
+        parrot(name, "").before_model_callback(move |_, _| {
+            Ok(Some(Reply::call("transfer_to_agent", json!({ "agent_name": to }))))
+        })
+    };
+    assert_eq!(
+        reasons(&run(bounce("a", "b").sub_agent(bounce("b", "a")), &["go"]).await).await,
+        [(Reason::Limit, false)]
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_accepted_answer_ends_a_run_of_mistakes() {
+    let mock = Mock::new(|request| {
+        Reply::text(if matches!(request.messages.last(), Some(Message::Correction(_))) {
+            "1"
+        } else {
+            "one"
+        })
+    });
+    let typed =
+        LlmAgent::new("typed", Model::mock(&mock)).output_schema(Schema::new(json!({})).unwrap());
+    assert_eq!(
+        run(LoopAgent::new("rounds", 6).sub_agent(typed), &["go"]).await.outputs::<u32>().await,
+        [1]
+    );
 }

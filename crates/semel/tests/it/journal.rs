@@ -1,7 +1,7 @@
 //! Never paid for twice.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use semel::model::Mock;
 use semel::testkit::{Crash, TestRunner};
@@ -73,14 +73,6 @@ async fn shutdown_waits_for_a_reply_that_is_on_its_way() {
     assert_eq!(mock.calls(), 1);
     test.restart().await;
     assert_eq!(test.outputs::<[String; 2]>().await, [["0", "1"]]);
-}
-
-fn gauge() -> ReadTool<Json, u32> {
-    let reads = AtomicU32::new(0);
-    ReadTool::new(
-        spec("gauge"),
-        Typed::new(move |_: Json, _| std::future::ready(Ok(reads.fetch_add(1, Relaxed)))),
-    )
 }
 
 #[tokio::test(start_paused = true)]

@@ -174,7 +174,11 @@ async fn mistakes_at_run_time_name_their_nodes() {
     for graph in graphs {
         messages += &(run(graph, &[0]).await.failures().await.remove(0).message + "\n");
     }
-    insta::assert_snapshot!(messages, @"");
+    insta::assert_snapshot!(messages, @"
+    nodes `x` and `y` both updated `input` in one step; give that field a reducer
+    node `x` went to `elsewhere`, which its `add_destinations` does not name
+    node `x`: it takes a sent value, and was reached by a plain edge
+    ");
 }
 
 #[test]
@@ -188,7 +192,15 @@ fn a_bad_topology_fails_at_compile_naming_the_node() {
         logging(&["a", "b"]).add_edge(START, "a").add_join(&["a", "b"], "b"),
         logging(&[]).add_tool_node("tools", &Toolset::default()),
     ];
-    insta::assert_snapshot!(graphs.map(|graph| graph.compile().unwrap_err().to_string()).join("\n"), @"");
+    insta::assert_snapshot!(graphs.map(|graph| graph.compile().unwrap_err().to_string()).join("\n"), @"
+    the node name `a` is taken; rename the node
+    the graph has no way in; add an edge from `START`
+    the edge from `__start__` to `b` names `b`, which cannot be there; add that node, or fix the name
+    the edge from `__end__` to `a` names `__end__`, which cannot be there; add that node, or fix the name
+    nothing leads to node `b`; add an edge to it, or `add_destinations` if a command goes there
+    nothing leads to node `b`; add an edge to it, or `add_destinations` if a command goes there
+    node `tools` needs the state to have a field `messages: Vec<Message>`
+    ");
 }
 
 #[test]
@@ -198,7 +210,16 @@ fn a_graph_draws_itself() {
         |_| END,
         &["a\"] --> x", END],
     );
-    insta::assert_snapshot!(graph.compile().unwrap().mermaid(), @"");
+    insta::assert_snapshot!(graph.compile().unwrap().mermaid(), @r#"
+    flowchart TD
+      n0([start])
+      n1["a#34;#93; --#62; x"]
+      n2["plan"]
+      n3(["end"])
+      n0 --> n2
+      n2 -.-> n1
+      n2 -.-> n3
+    "#);
 }
 
 /// Three nodes side by side: one finishes, one is interrupted, and one has an effect to approve.
@@ -396,4 +417,49 @@ async fn the_tool_agent_is_a_subgraph_of_any_graph_with_messages() {
         test.send("a", &Json::null()).await;
     }
     assert_eq!((test.outputs::<usize>().await, receiver.ids().len()), (vec![4, 8], 2));
+}
+
+fn discovered(name: &str) -> Toolset {
+    let tool = Receiver::default()
+        .tool(gated())
+        .configure(|spec, _| (spec.name, spec.discovered) = (name.into(), true));
+    Toolset::new([tool.into()]).unwrap()
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_tool_agent_of_a_graph_keeps_its_own_discovered_tools() {
+    let model = Model::mock(&Mock::new(|request| Reply::text(&request.tools[0].name)));
+    let agent = |tool| {
+        ToolAgent { model: model.clone(), instructions: String::new(), tools: discovered(tool) }
+            .graph()
+    };
+    let graph = StateGraph::<MessagesState>::new()
+        .add_subgraph("x", &agent("first"))
+        .add_subgraph("y", &agent("second"));
+    let graph = graph.add_edge(START, "x").add_edge("x", "y").compile().unwrap();
+    let mut test = TestRunner::new(graph.agent(
+        "graph",
+        |_| Ok(Update::none()),
+        |state| state.messages.clone(),
+    ))
+    .await;
+    test.send("a", &()).await;
+    assert_eq!(
+        test.outputs::<Vec<Message>>().await,
+        [["first", "second"].map(|text| Message::Assistant(Reply::text(text)))]
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_tool_node_resumes_after_the_tool_that_it_waits_for_has_gone() {
+    let model = Model::mock(&Mock::script([Reply::call("old", "{}"), Reply::text("bye")]));
+    let agent = |tool| {
+        ToolAgent { model: model.clone(), instructions: String::new(), tools: discovered(tool) }
+            .agent("graph")
+    };
+    let mut test = TestRunner::new(agent("old")).await;
+    test.send("a", &()).await;
+    test.deploy(agent("new")).await;
+    test.decide(test.approvals().await[0].id, Decision::Deny).await;
+    assert_eq!(test.outputs::<String>().await, ["bye"]);
 }

@@ -121,3 +121,12 @@ pub(crate) fn records(store: &dyn store::Store) -> usize {
         .map(|space| store.scan(*space, &[0][..]..&[255; 32][..], usize::MAX).unwrap().len())
         .sum()
 }
+
+/// A read-only tool that never gives the same result twice.
+pub(crate) fn gauge() -> ReadTool<Json, u32> {
+    let reads = AtomicU32::new(0);
+    ReadTool::new(
+        spec("gauge"),
+        Typed::new(move |_: Json, _| std::future::ready(Ok(reads.fetch_add(1, Ordering::Relaxed)))),
+    )
+}
