@@ -12,7 +12,7 @@ use semel_conformance::{ADAPTERS, Adapter, Blueprint};
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const KEYS: u64 = 256;
-const ROUNDS: usize = 5;
+const ROUNDS: usize = 3;
 
 /// Record a decision.
 #[tool]

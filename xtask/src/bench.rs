@@ -4,7 +4,7 @@ use anyhow::Result;
 use xshell::{Shell, cmd};
 
 /// Workload, store, events, keys, and events in flight (0 for a bulk load).
-const CASES: [&str; 9] = [
+const CASES: [&str; 10] = [
     "decide fjall 200000 1000 256",
     "act fjall 100000 1000 256",
     "decide fjall 5000 1000 1",
@@ -12,6 +12,7 @@ const CASES: [&str; 9] = [
     "decide fjall 50000 1 0",
     "chat fjall 50000 1000 256",
     "suspend fjall 100000 100000 0",
+    "suspend fjall 1000000 1000000 0",
     "decide sled 50000 1000 256",
     "act sled 20000 1000 256",
 ];

@@ -78,13 +78,13 @@ impl Default for Limits {
 impl Limits {
     /// Checks a value against `json_depth`.
     pub fn check_depth(&self, what: impl fmt::Display, json: &Json) -> Result<(), LimitError> {
-        match json.depth() {
-            depth if depth <= self.json_depth => Ok(()),
-            depth => Err(LimitError(format!(
-                "{what} nests {depth} levels deep, over the limit of {} (`limits.json_depth`)",
-                self.json_depth
-            ))),
+        if !json.is_deeper_than(self.json_depth) {
+            return Ok(());
         }
+        let (depth, limit) = (json.depth(), self.json_depth);
+        Err(LimitError(format!(
+            "{what} nests {depth} levels deep, over the limit of {limit} (`limits.json_depth`)"
+        )))
     }
 }
 

@@ -58,7 +58,7 @@ impl<S: State> Agent for GraphAgent<S> {
                 graph.restore(&run, &mut state).map(|()| run)?
             }
         };
-        let Some(state) = graph.advance(ctx, "", &mut run, state).await? else {
+        let Some(mut state) = graph.advance(ctx, "", &mut run, state).await? else {
             return Ok(Flow::Suspend(Json::of(&Snapshot::V1(run))?));
         };
         if let Some(target) = run.goto_parent.first() {
@@ -67,6 +67,7 @@ impl<S: State> Agent for GraphAgent<S> {
                 target.node
             )));
         }
+        let output = (self.output)(&state)?;
         for (channel, loaded) in graph.0.channels.iter().zip(loaded) {
             let updates: Vec<_> = run
                 .writes
@@ -75,9 +76,9 @@ impl<S: State> Agent for GraphAgent<S> {
                 .map(|(_, value)| value)
                 .collect();
             if !updates.is_empty() {
-                channel.save(ctx, &state, loaded, &updates)?;
+                channel.save(ctx, &mut state, loaded, &updates)?;
             }
         }
-        Ok(Flow::Complete((self.output)(&state)?))
+        Ok(Flow::Complete(output))
     }
 }

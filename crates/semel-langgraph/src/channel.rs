@@ -136,18 +136,19 @@ impl<S: 'static> Channel<S> {
             .map_err(|cause| Error::unreadable(format_args!("the state's `{}`", self.name), cause))
     }
 
-    /// Writes what `updates` changed to the key's checkpoint.
+    /// Writes what `updates` changed to the key's checkpoint. The field is not to be read afterwards.
     pub(crate) fn save(
         &self,
         ctx: &Context,
-        state: &S,
+        state: &mut S,
         loaded: Loaded,
         updates: &[&Value],
     ) -> Result<(), Error> {
         let memory = ctx.namespace(NAMESPACE);
-        match (self.storage, loaded.0.zip(self.as_messages(state))) {
+        match (self.storage, loaded.0.zip(self.field.get_mut(state).downcast_mut::<Vec<Message>>()))
+        {
             (_, Some(((history, start), messages))) => {
-                let turn = close_calls(messages[start..].to_vec());
+                let turn = close_calls(messages.drain(start..));
                 history.save(ctx, &turn, turn.iter().any(Message::is_trimmed))
             }
             (Storage::List(count), _) => {

@@ -97,10 +97,9 @@ impl ToolAgent {
             Some(Message::Correction(_)) => "model",
             _ => tools_condition(&state.messages),
         };
-        let (graph, agent) =
-            (StateGraph::new().add_tool_node("tools", &self.tools), Arc::new(self));
-        graph
-            .add_node("model", move |ctx, state| agent.clone().call_model(ctx, state))
+        StateGraph::new()
+            .add_tool_node("tools", &self.tools)
+            .insert("model", self)
             .add_edge(START, "model")
             .add_conditional_edges("model", route, &["tools", "model", END])
             .add_edge("tools", "model")
@@ -122,28 +121,31 @@ impl ToolAgent {
             output,
         )
     }
+}
 
-    async fn call_model(
-        self: Arc<Self>,
-        ctx: Context,
-        state: Arc<MessagesState>,
-    ) -> Result<Update<MessagesState>, Error> {
-        let tools = self.tools.pinned(&ctx, "tools").await?;
+/// The model's node. It never waits, so it needs no section.
+#[async_trait]
+impl Node<MessagesState> for ToolAgent {
+    async fn run(
+        &self,
+        ctx: &Context,
+        path: &str,
+        state: &Arc<MessagesState>,
+        _: &mut Task,
+    ) -> Result<Option<Finished>, Error> {
+        let tools = self.tools.pinned(ctx, "tools").await?;
         let request = Request {
             instructions: &self.instructions,
             messages: &state.messages,
             tools: tools.specs(),
             output: None,
         };
-        let reply = self.model.converse(&ctx, request, RETRIES).await?;
-        let correction = reply
-            .calls
-            .is_empty()
-            .then(|| reply.output(None).err())
-            .flatten()
-            .map(|cause| Message::correction(&cause));
-        Ok(MessagesState::messages(
-            [Message::Assistant(reply)].into_iter().chain(correction).collect(),
-        ))
+        let reply = self.model.converse(&ctx.branch(path), request, RETRIES).await?;
+        let fault = reply.calls.is_empty().then(|| reply.check_finish().err()).flatten();
+        let added = [Message::Assistant(reply)].into_iter().chain(fault.map(Message::correction));
+        Ok(Some(Finished {
+            writes: MessagesState::messages(added.collect()).0,
+            ..Finished::default()
+        }))
     }
 }

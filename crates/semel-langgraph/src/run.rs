@@ -101,11 +101,15 @@ impl<S: State> Graph<S> {
                 return Err(Error::new(Reason::Limit, message));
             }
             let open = run.tasks.iter_mut().enumerate().filter(|(_, task)| task.finished.is_none());
-            // Every task is seen through even if one fails, so that no reply is dropped unrecorded.
-            join_all(open.map(|(index, task)| self.run_task(ctx, path, index, &state, task)))
-                .await
-                .into_iter()
-                .collect::<Result<(), _>>()?;
+            let mut runs = open.map(|(index, task)| self.run_task(ctx, path, index, &state, task));
+            match (runs.next(), runs.next()) {
+                (Some(only), None) => only.await?,
+                // Every task is seen through even if one fails, so that no reply is dropped unrecorded.
+                (first, second) => join_all(first.into_iter().chain(second).chain(runs))
+                    .await
+                    .into_iter()
+                    .collect::<Result<(), _>>()?,
+            }
             if run.tasks.iter().any(|task| task.finished.is_none()) {
                 return Ok(None);
             }

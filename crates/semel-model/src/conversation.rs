@@ -67,8 +67,8 @@ fn check_mistakes(turn: &[Message], retries: u32) -> Result<(), Error> {
 }
 
 /// Gives every call exactly one result, for a turn that code of the user's has put together.
-pub fn close_calls(turn: Vec<Message>) -> Vec<Message> {
-    let (mut closed, mut turn) = (Vec::with_capacity(turn.len()), turn.into_iter().peekable());
+pub fn close_calls(turn: impl IntoIterator<Item = Message>) -> Vec<Message> {
+    let (mut closed, mut turn) = (Vec::new(), turn.into_iter().peekable());
     while let Some(message) = turn.next() {
         let calls = match &message {
             Message::Assistant(reply) => reply.calls.len(),

@@ -97,18 +97,20 @@ impl Reply {
         Self::default().and_call(tool, arguments)
     }
 
-    /// The text as a final output: a string, or JSON that fits the schema. The error is for the model.
-    pub fn output(&self, schema: Option<&Schema>) -> Result<Json, String> {
+    /// Says, for the model, why a reply that stopped short is no answer.
+    pub fn check_finish(&self) -> Result<(), &'static str> {
         match self.finish {
             Finish::CutOff => {
-                return Err(
-                    "it was cut off at the token limit (`max_tokens`), so it must be shorter"
-                        .into(),
-                );
+                Err("it was cut off at the token limit (`max_tokens`), so it must be shorter")
             }
-            Finish::Garbled => return Err("it held a tool call that could not be read".into()),
-            Finish::Done | Finish::Refused(_) => {}
+            Finish::Garbled => Err("it held a tool call that could not be read"),
+            Finish::Done | Finish::Refused(_) => Ok(()),
         }
+    }
+
+    /// The text as a final output: a string, or JSON that fits the schema. The error is for the model.
+    pub fn output(&self, schema: Option<&Schema>) -> Result<Json, String> {
+        self.check_finish()?;
         let Some(schema) = schema else { return Ok(Json::string(&self.text)) };
         // Models that are only asked for JSON, and not held to it, like to fence it.
         let text = self.text.trim();

@@ -98,6 +98,10 @@ async fn bulk(runner: &Direct, events: u64, keys: u64) {
     for start in (0..events).step_by(500) {
         let batch = (start..events.min(start + 500)).map(|number| event(number, keys));
         runner.submit("bench", batch.collect(), None).await.unwrap();
+        // As `semel run` does: with every slot busy, more keys would only wait in RAM.
+        while runner.status().await.unwrap().running >= Limits::default().concurrency.get() as u64 {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
     }
     runner.settle(Duration::ZERO).await.unwrap();
     let status = runner.status().await.unwrap();

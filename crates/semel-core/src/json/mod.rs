@@ -59,7 +59,13 @@ impl Json {
 
     /// A value as JSON.
     pub fn of(value: &(impl Serialize + ?Sized)) -> Result<Self, JsonError> {
-        Self::from_valid(&serde_json::to_string(value)?)
+        let text = serde_json::to_string(value)?;
+        // serde_json writes no space and no surrogate, but it copies an embedded `RawValue` as it is.
+        let bytes = text.as_bytes();
+        let suspect = memchr::memchr3(b'\n', b'\r', b'\t', bytes).is_some()
+            || text.contains("\\ud")
+            || text.contains("\\uD");
+        if suspect { Self::from_valid(&text) } else { Self(text.into()).within_depth() }
     }
 
     /// The text as JSON if it is JSON, and as a string otherwise.
@@ -72,11 +78,15 @@ impl Json {
         for token in token::split(text) {
             token::push_mended(&mut compact, token);
         }
-        let json = Self(compact.into());
-        if text.len() > MAX_DEPTH && json.depth() > MAX_DEPTH {
-            return Err(JsonError::TooDeep(json.depth()));
+        Self(compact.into()).within_depth()
+    }
+
+    fn within_depth(self) -> Result<Self, JsonError> {
+        if self.is_deeper_than(MAX_DEPTH) {
+            Err(JsonError::TooDeep(self.depth()))
+        } else {
+            Ok(self)
         }
-        Ok(json)
     }
 
     /// The JSON text.
@@ -152,8 +162,14 @@ impl Json {
         canonical::write(&self.0, false).repeated
     }
 
+    pub(crate) fn is_deeper_than(&self, limit: usize) -> bool {
+        // Counting brackets is much quicker than following them, and nearly always enough.
+        memchr::memchr2_iter(b'[', b'{', self.0.as_bytes()).nth(limit).is_some()
+            && self.depth() > limit
+    }
+
     /// How many arrays and objects enclose the innermost value.
-    pub fn depth(&self) -> usize {
+    pub(crate) fn depth(&self) -> usize {
         let levels = token::split(&self.0).scan(0, |depth: &mut usize, token| {
             *depth = depth.saturating_add_signed(token::nesting(token));
             Some(*depth)

@@ -52,18 +52,20 @@ pub(super) fn unquote(token: &str) -> Cow<'_, str> {
     }
 }
 
-/// The value of a field of a compact object. Of two with one name the last counts, as in serde_json.
+/// The value of a field of an object. Of two with one name the last counts, as in serde_json.
 pub(super) fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
-    let (mut depth, mut at, mut previous) = (0, 0, "");
+    let (mut depth, mut previous) = (0, "");
     let (mut start, mut found) = (None, None);
     for token in split(text) {
+        let at = token.as_ptr().addr() - text.as_ptr().addr();
         match token {
             ":" if depth == 1 && unquote(previous) == name => start = Some(at + 1),
-            "," | "}" if depth == 1 => found = start.take().map(|start| &text[start..at]).or(found),
+            "," | "}" if depth == 1 => {
+                found = start.take().map(|start| text[start..at].trim_ascii()).or(found)
+            }
             _ => {}
         }
         depth += nesting(token);
-        at += token.len();
         previous = token;
     }
     found

@@ -101,3 +101,12 @@ fn a_secret_is_hidden_in_each_spelling() {
     assert_eq!(Secret::scrub([&secret], text.into()), "[secret], [secret], [secret]");
     assert_eq!(format!("{secret:?}"), "[secret]");
 }
+
+#[test]
+fn an_embedded_raw_value_is_made_safe_too() {
+    let of = |text: &str| {
+        Json::of(&serde_json::value::RawValue::from_string(text.into()).unwrap()).unwrap()
+    };
+    assert_eq!(of("[1,\n\"\\ud83d\"]").as_str(), r#"[1,"\ufffd"]"#);
+    assert_eq!(of(r#"{"é" : 1 , "b" : "x" }"#).field("b"), Some(Json::string("x")));
+}

@@ -186,3 +186,31 @@ async fn a_key_has_one_owner_while_recovery_meets_new_events() {
         runner.shutdown().await.unwrap();
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_attempt_that_has_lost_its_key_can_write_nothing() {
+    let (mock, stale) = (counting_model(), Arc::new(parking_lot::Mutex::new(None)));
+    let agent = with(&stale, async |stale, ctx| {
+        let count = count(ctx.clone(), ctx.event().clone()).await?;
+        if stale.lock().replace(ctx.clone()).is_none() {
+            std::future::pending::<()>().await;
+        }
+        Ok(count)
+    });
+    let mut test = TestRunner::new(agent).await;
+    let admitted = test.runner().submit("agent", vec![event("a", "{}")], None).await.unwrap();
+    tokio::time::sleep(SECOND).await;
+    let (Admission::Accepted(id), Some(first)) = (admitted[0], stale.lock().clone()) else {
+        panic!()
+    };
+    test.runner().cancel(id).await.unwrap();
+    test.send("a", &()).await;
+
+    let steps = test.steps().await;
+    assert_eq!(ask(&first, &mock, "late").await, Err(Error::Stopped));
+    assert_eq!(first.now().await, Err(Error::Stopped));
+    assert_eq!(
+        (test.outputs::<u32>().await, test.steps().await, mock.calls()),
+        (vec![1], steps, 0)
+    );
+}
