@@ -1,5 +1,6 @@
 //! The command that runs the matrix.
 
+use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -76,14 +77,15 @@ async fn run(adapters: &[Adapter], args: Args) -> Result<bool> {
     ensure!(!cells.is_empty(), "no cell has those names; `--list` prints them all");
     if args.list {
         for cell @ Cell { adapter, scenario, runner } in &cells {
-            println!(
-                "{}",
-                if args.json {
-                    serde_json::to_string(cell)?
-                } else {
-                    format!("{adapter} {scenario} {runner}")
-                }
-            );
+            let line = if args.json {
+                serde_json::to_string(cell)?
+            } else {
+                format!("{adapter} {scenario} {runner}")
+            };
+            // The reader may have all that it wants, as with `| head`.
+            if writeln!(std::io::stdout(), "{line}").is_err() {
+                break;
+            }
         }
         return Ok(true);
     }
