@@ -51,7 +51,7 @@ async fn rate(adapter: &Adapter, acts: bool, keys_each: u64, turns: u64) -> f64 
                 .with_id(number);
                 assert!(matches!(
                     runner.call("bench", event).await.unwrap(),
-                    Outcome::Completed(_)
+                    Outcome::Completed { .. }
                 ));
             }
         });

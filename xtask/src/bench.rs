@@ -25,5 +25,7 @@ pub(crate) fn run(sh: &Shell) -> Result<()> {
         cmd!(sh, "cargo bench --quiet -p semel --bench embedded -- {case...}").quiet().run()?;
     }
     println!();
-    Ok(cmd!(sh, "cargo bench --quiet -p semel-conformance --bench overhead").quiet().run()?)
+    cmd!(sh, "cargo bench --quiet -p semel-conformance --bench overhead").quiet().run()?;
+    println!();
+    Ok(cmd!(sh, "cargo bench --quiet -p semel-conformance --bench acdp").quiet().run()?)
 }

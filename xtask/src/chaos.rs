@@ -40,8 +40,8 @@ const BUGS: [Bug; 6] = [
     Bug {
         name: "the journal is not read after a restart",
         file: "semel-direct/src/scheduler/dispatch.rs",
-        sound: "ticket.retried || ticket.id.number() <= self.journaled_up_to",
-        broken: "ticket.retried",
+        sound: "ticket.retried.is_some() || ticket.id.number() <= self.journaled_up_to",
+        broken: "ticket.retried.is_some()",
         breaks: "never paid for twice",
     },
     Bug {

@@ -7,6 +7,7 @@ use crate::{docs, tools};
 
 const PYTHON_TOOLS: [&str; 3] = ["ruff==0.17.8", "mypy==2.5.0", crate::real_model::GGUF];
 const MCP_SERVERS: [&str; 2] = ["mcp==2.4.1", "mcp-server-time==2026.10.19"];
+const ACDP_PEERS: [&str; 2] = ["jcs==0.2.1", "cryptography==51.0.1"];
 const ADAPTERS: [&str; 3] = ["adk", "langgraph", "pydantic"];
 
 pub(crate) fn test(sh: &Shell) -> Result<()> {
@@ -23,7 +24,23 @@ pub(crate) fn test(sh: &Shell) -> Result<()> {
     cmd!(sh, "cargo test --locked --workspace").env("INSTA_UPDATE", "no").run()?;
     let servers = tools::python(sh, &MCP_SERVERS)?;
     cmd!(sh, "cargo test --locked --workspace --test mcp").env("MCP_BIN", servers).run()?;
+    check_acdp_against_others(sh)?;
     conformance(sh, &[])
+}
+
+fn check_acdp_against_others(sh: &Shell) -> Result<()> {
+    let python = tools::python(sh, &ACDP_PEERS)?.join("python");
+    let has_vectors = sh.var_os("ACDP_VECTORS").is_some();
+    let only = (!has_vectors).then_some("python");
+    cmd!(sh, "cargo test --locked --workspace --test outside {only...}")
+        .env("ACDP_PYTHON", python)
+        .run()?;
+    if !has_vectors {
+        eprintln!(
+            "NOT RUN: ACDP's golden vectors. Set ACDP_VECTORS to a folder of them; see docs/conformance.md."
+        );
+    }
+    Ok(())
 }
 
 fn check_each_feature(sh: &Shell) -> Result<()> {
@@ -35,6 +52,9 @@ fn check_each_feature(sh: &Shell) -> Result<()> {
         .take_while(|line| !line.is_empty());
     for feature in section.filter_map(|line| Some(line.split_once(" =")?.0)).chain([""]) {
         cmd!(sh, "cargo clippy --quiet --locked -p semel --no-default-features --features={feature} -- -D warnings").run()?;
+    }
+    for feature in ["", "client"] {
+        cmd!(sh, "cargo clippy --quiet --locked -p semel-acdp --no-default-features --features={feature} -- -D warnings").run()?;
     }
     Ok(())
 }

@@ -21,7 +21,7 @@ impl Agent for Reference {
             History::load(ctx, "reference", "history", History::TURNS).await?;
         let start = messages.len();
         match input {
-            Input::Event(event) => messages.push(Message::user(event.data.as_str())),
+            Input::Event(event) => messages.push(Message::user(event.data.to_text())),
             Input::Resume { snapshot, .. } => {
                 let (turn, round): (Vec<Message>, Round) = snapshot.parse()?;
                 messages.extend(turn);

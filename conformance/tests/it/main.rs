@@ -1,5 +1,6 @@
-//! The matrix, the checks that keep it whole, and the simulation.
+//! The matrix, the checks that keep it whole, the ACDP catalogue, and the simulation.
 
+mod acdp;
 mod broken;
 mod matrix;
 mod simulation;

@@ -67,7 +67,7 @@ impl semel_core::Agent for Runnable {
         let mut session = Session { earlier: Arc::new(earlier), entries: Vec::new(), state };
         let mut frame = match input {
             Input::Event(event) => {
-                let message = Some(Message::user(event.data.as_str()));
+                let message = Some(Message::user(event.data.to_text()));
                 session.entries.push(Entry { author: USER.into(), message, ..Entry::default() });
                 let mut authors = session.earlier.iter().rev().map(|entry| &entry.author);
                 Frame::new(

@@ -32,6 +32,11 @@ pub(crate) enum Command {
     Run(Run),
     #[command(flatten)]
     Operation(Operation),
+    /// Make keys, and read, check and retract published contexts
+    Acdp(Box<crate::acdp::Acdp>),
+    /// Run the data folder's ACDP registry
+    #[command(subcommand)]
+    Registry(crate::registry::Command),
 }
 
 #[derive(Debug, clap::Args)]

@@ -9,12 +9,16 @@
 //! }
 //! ```
 
+mod acdp;
 mod agent_file;
 mod args;
+mod document;
 mod events;
 mod inspect;
 mod operate;
+mod registry;
 mod run;
+mod signals;
 mod terminal;
 
 use std::io;
@@ -86,13 +90,18 @@ fn report(error: &anyhow::Error) -> Exit {
     }
     say(format_args!("error: {error:#}"));
     let misuse = matches!(error.downcast_ref(), Some(RunnerError::BadAgent(_)))
-        || matches!(error.downcast_ref(), Some(StoreError::Refused { .. }));
+        || matches!(error.downcast_ref(), Some(StoreError::Refused { .. }))
+        || error
+            .downcast_ref()
+            .is_some_and(|error: &semel_acdp::Error| error.code == semel_acdp::Code::Setup);
     if misuse || error.is::<BadInput>() { Exit::BadInput } else { Exit::Trouble }
 }
 
 async fn dispatch(args: &Args, agents: Vec<Definition>) -> Result<Exit> {
     match &args.command {
         Command::Run(run) => run::run(args, run, agents).await,
+        Command::Acdp(command) => acdp::run(args, command).await,
+        Command::Registry(registry::Command::Serve(serve)) => registry::serve(args, serve).await,
         Command::Operation(operation) => {
             let store = match semel_store::open_existing(&args.data) {
                 Err(missing @ StoreError::Missing(_)) => {

@@ -49,4 +49,6 @@ pub struct Start {
     pub memory: Option<crate::machine::MemoryState>,
     /// Whether an earlier attempt may have left journal entries. If not, looking is skipped.
     pub journaled: bool,
+    /// Whether a person has retried it since its last commit.
+    pub retried: bool,
 }

@@ -81,8 +81,8 @@ pub enum StepKind {
     EffectFailed { intent: IntentId, cause: String },
     /// A daily budget is spent.
     Delayed { until: Timestamp },
-    /// The activation ended with an output.
-    Completed { output: Json },
+    /// The activation ended with an output, which it may have published as an ACDP context.
+    Completed { output: Json, context: Option<Json> },
     /// The activation was set aside, and its key moved on.
     Failed { failure: Failure },
     /// The activation holds its key until it is retried or cancelled.
@@ -93,7 +93,7 @@ pub enum StepKind {
     Cancelled,
     /// The key's memory reached its TTL.
     MemoryExpired,
-    /// The agent or its adapter has something of its own to say. It lands with a commit.
+    /// The agent or its adapter has something of its own to say.
     Note { name: String, data: Json },
 }
 
@@ -119,7 +119,7 @@ impl fmt::Display for StepKind {
             Self::EffectDone { .. } => write!(f, "effect done"),
             Self::EffectFailed { cause, .. } => write!(f, "effect ended: {cause}"),
             Self::Delayed { until } => write!(f, "daily budget spent until {until}"),
-            Self::Completed { output } => write!(f, "completed: {output}"),
+            Self::Completed { output, .. } => write!(f, "completed: {output}"),
             Self::Failed { failure } => write!(f, "failed ({failure})"),
             Self::Stalled { failure } => write!(f, "stalled ({failure})"),
             Self::Retried => write!(f, "retried"),

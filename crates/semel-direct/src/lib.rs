@@ -14,7 +14,7 @@
 //! let runner = Direct::start(Arc::new(MemoryStore::default()), [echo], Options::default()).await?;
 //!
 //! let outcome = runner.call("echo", Event::new("a", Json::string("hi"))).await?;
-//! assert_eq!(outcome, Outcome::Completed(Json::string("hi")));
+//! assert_eq!(outcome, Outcome::Completed { output: Json::string("hi"), context: None });
 //! runner.shutdown().await?;
 //! # Ok(())
 //! # }

@@ -92,8 +92,8 @@ impl Direct {
     async fn ended_with(&self, position: u64) -> Result<Outcome, RunnerError> {
         self.shared.flush().await?;
         match self.steps(position - 1).await?.into_iter().find(|step| step.position == position) {
-            Some(Step { kind: StepKind::Completed { output }, .. }) => {
-                Ok(Outcome::Completed(output))
+            Some(Step { kind: StepKind::Completed { output, context }, .. }) => {
+                Ok(Outcome::Completed { output, context })
             }
             Some(_) => Ok(Outcome::Cancelled),
             None => Err(RunnerError::NotFound(format!("of step {position}"))),

@@ -37,6 +37,7 @@ pub(crate) struct AttemptJob {
     pub(crate) commits: u32,
     pub(crate) memory: Option<MemoryState>,
     pub(crate) journaled: bool,
+    pub(crate) retried: bool,
     pub(crate) collar: Collar,
 }
 
@@ -96,7 +97,7 @@ impl Job {
 
 impl AttemptJob {
     async fn run(self, shared: &Arc<Shared>) -> Result<Commit, Error> {
-        let Self { fence, effector, id, commits, memory, journaled, collar } = self;
+        let Self { fence, effector, id, commits, memory, journaled, retried, collar } = self;
         let stored = shared.read(&Address::of(&Slot::Event(id.number()))).map_err(stopped)?;
         let Admitted { event, .. } = record::decode(&stored.unwrap_or_default())?;
         let definition = effector.definition().clone();
@@ -110,7 +111,7 @@ impl AttemptJob {
         };
         let attempt = Attempt::new(
             definition,
-            Start { id, event, commits, memory, journaled },
+            Start { id, event, commits, memory, journaled, retried },
             Arc::new(host),
         );
         driver::drive(&attempt, timeout, collar).await

@@ -16,14 +16,17 @@ pub struct Output {
     pub key: Key,
     /// What the agent gave.
     pub output: Json,
+    /// The ACDP context that it was published as.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub context: Option<Json>,
 }
 
 impl Output {
     /// The output that a step announces.
     pub fn of(step: &Step) -> Option<Self> {
-        let StepKind::Completed { output } = &step.kind else { return None };
+        let StepKind::Completed { output, context } = &step.kind else { return None };
         let id = step.event.clone().or_else(|| Some(step.activation?.to_string().into()))?;
-        Some(Self { id, key: step.key.clone(), output: output.clone() })
+        Some(Self { id, key: step.key.clone(), output: output.clone(), context: context.clone() })
     }
 }
 

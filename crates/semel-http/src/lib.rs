@@ -1,10 +1,17 @@
-//! The HTTP client that Semel's crates share, so that there is one TLS stack and one set of rules.
+//! The HTTP set-up that Semel's crates share, so that there is one TLS stack and one set of rules.
+
+#[cfg(feature = "serve")]
+mod serve;
+mod socket;
 
 use std::error::Error as _;
 use std::net::IpAddr;
 use std::time::Duration;
 
-pub use reqwest::{Client, Response, StatusCode, Url, header};
+pub use reqwest::{Client, ClientBuilder, Response, StatusCode, Url, header};
+#[cfg(feature = "serve")]
+pub use serve::serve;
+pub use socket::Socket;
 
 /// An address that no client can be made for.
 #[derive(Debug, thiserror::Error)]
@@ -23,24 +30,34 @@ pub enum ClientError {
 /// the proxy in the environment, except for loopback.
 pub fn client(url: &str) -> Result<(Client, Url), ClientError> {
     let url = Url::parse(url).map_err(|error| ClientError::Url(error.to_string()))?;
-    let mut builder = Client::builder()
-        .redirect(reqwest::redirect::Policy::none())
-        .retry(reqwest::retry::never())
-        .connect_timeout(Duration::from_secs(10))
-        // A request sent just as the server closes an idle connection is in doubt. Closing first avoids that.
-        .pool_idle_timeout(Duration::from_secs(1))
-        .user_agent(concat!("semel/", env!("CARGO_PKG_VERSION")));
+    let mut builder = builder();
     match url.scheme() {
         "https" => {}
         // Loading the system's certificates is slow, and fails where there are none.
         "http" => builder = builder.tls_certs_only([]),
         other => return Err(ClientError::Url(format!("it starts with `{other}:`"))),
     }
-    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    if host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback()) {
+    if is_loopback(&url) {
         builder = builder.no_proxy();
     }
     Ok((builder.build().map_err(|error| ClientError::Setup(describe(error)))?, url))
+}
+
+/// The settings that every client starts from.
+pub fn builder() -> ClientBuilder {
+    Client::builder()
+        .redirect(reqwest::redirect::Policy::none())
+        .retry(reqwest::retry::never())
+        .connect_timeout(Duration::from_secs(10))
+        // A request sent just as the server closes an idle connection is in doubt. Closing first avoids that.
+        .pool_idle_timeout(Duration::from_secs(1))
+        .user_agent(concat!("semel/", env!("CARGO_PKG_VERSION")))
+}
+
+/// Whether an address is on this machine.
+pub fn is_loopback(url: &Url) -> bool {
+    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
 }
 
 /// What went wrong, with its causes and without the URL, whose path or query may be a credential.
@@ -58,9 +75,8 @@ pub fn describe(error: reqwest::Error) -> String {
     }
 }
 
-/// A response's body as text, with U+FFFD for bytes that are not UTF-8. Past `limit` it stops
-/// reading, and gives the size as far as it is known.
-pub async fn text(mut response: Response, limit: u64) -> reqwest::Result<Result<String, u64>> {
+/// A response's body. Past `limit` it stops reading, and gives the size as far as it is known.
+pub async fn bytes(mut response: Response, limit: u64) -> reqwest::Result<Result<Vec<u8>, u64>> {
     if let Some(size) = response.content_length().filter(|size| *size > limit) {
         return Ok(Err(size));
     }
@@ -71,6 +87,12 @@ pub async fn text(mut response: Response, limit: u64) -> reqwest::Result<Result<
             return Ok(Err(body.len() as u64));
         }
     }
-    Ok(Ok(String::from_utf8(body)
-        .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into())))
+    Ok(Ok(body))
+}
+
+/// [`bytes`] as text, with U+FFFD for what is not UTF-8.
+pub async fn text(response: Response, limit: u64) -> reqwest::Result<Result<String, u64>> {
+    let lossy =
+        |error: std::string::FromUtf8Error| String::from_utf8_lossy(error.as_bytes()).into();
+    Ok(bytes(response, limit).await?.map(|body| String::from_utf8(body).unwrap_or_else(lossy)))
 }

@@ -117,7 +117,7 @@ impl ToolAgent {
         };
         self.graph().agent(
             name,
-            |event| Ok(MessagesState::messages(vec![Message::user(event.data.as_str())])),
+            |event| Ok(MessagesState::messages(vec![Message::user(event.data.to_text())])),
             output,
         )
     }

@@ -86,7 +86,7 @@ impl Toolset {
         let Some(now) = self.discovered.get_or_init(|| self.describe_discovered()) else {
             return Ok(Cow::Borrowed(self));
         };
-        let first = ctx.pin(&format!("tools/{name}"), now).await?;
+        let first = ctx.pin(&format!("tools/{name}"), async { Ok(now.clone()) }).await?;
         if first == *now {
             return Ok(Cow::Borrowed(self));
         }

@@ -66,7 +66,7 @@ impl<D: Send + Sync + 'static, O> Agent<D, O> {
         self
     }
 
-    /// Sets the user message for an event. Default: the event's JSON text.
+    /// Sets the user message for an event. Default: the event's JSON text or, for a string, its content.
     pub fn prompt(mut self, write: impl Fn(&Event) -> String + Send + Sync + 'static) -> Self {
         self.inner.prompt = Box::new(write);
         self

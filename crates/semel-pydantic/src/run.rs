@@ -30,7 +30,7 @@ impl Loop {
         Self {
             model,
             instructions: Vec::new(),
-            prompt: Box::new(|event| event.data.to_string()),
+            prompt: Box::new(|event| event.data.to_text()),
             tools: Toolset::default(),
             output: None,
             validators: Vec::new(),

@@ -51,4 +51,8 @@ impl Store for Tap {
     fn batch_size(&self) -> usize {
         self.batch_size
     }
+
+    fn compact(&self) -> Result<(), StoreError> {
+        self.inner.compact()
+    }
 }

@@ -83,7 +83,7 @@ async fn closed_loop(
                 let sent = Instant::now();
                 let outcome = runner.call("bench", event(number, keys)).await.unwrap();
                 latencies.push(sent.elapsed());
-                let Outcome::Completed(output) = outcome else { panic!("{outcome:?}") };
+                let Outcome::Completed { output, .. } = outcome else { panic!("{outcome:?}") };
                 if let Ok((count, _)) = output.parse::<(u64, String)>() {
                     assert_eq!(count, number / keys + 1);
                 }

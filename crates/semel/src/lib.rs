@@ -36,10 +36,14 @@
 //! | `adk` | `adk`, agents in the style of Google's ADK | |
 //! | `tools` | `tools`, over HTTP and commands | |
 //! | `mcp` | `tools::McpServer` | |
+//! | `acdp` | `acdp`, to sign and publish results, and to verify those of others | |
+//! | `registry` | `registry`, an ACDP registry | |
 //! | `cli` | `cli`, the `semel` commands for your own agents | |
 //! | `testkit` | `testkit`, a runner for tests | |
 
 pub use schemars;
+#[cfg(feature = "acdp")]
+pub use semel_acdp as acdp;
 #[cfg(feature = "adk")]
 pub use semel_adk as adk;
 #[cfg(feature = "cli")]
@@ -50,7 +54,7 @@ pub use semel_core::{
     Definition, Effect, EffectTool, Error, Event, EventError, EventId, Failure, Flow, Handler,
     Input, IntentId, Json, JsonError, Key, Limits, Memory, OnTimeout, ReadTool, Reason, Reconciled,
     Resolution, Schema, Secret, Settings, Step, StepKind, Timestamp, Tool, ToolError, ToolKind,
-    ToolSpec, Typed, Usage, Verdict, async_trait,
+    ToolSpec, Typed, Usage, Verdict, Wrapper, async_trait,
 };
 #[cfg(feature = "direct")]
 pub use semel_direct as direct;
@@ -118,6 +122,8 @@ pub use semel_macros::tool;
 pub use semel_model as model;
 #[cfg(feature = "pydantic")]
 pub use semel_pydantic as pydantic;
+#[cfg(feature = "registry")]
+pub use semel_registry as registry;
 #[cfg(feature = "direct")]
 pub use semel_store as store;
 #[cfg(feature = "testkit")]

@@ -9,8 +9,8 @@ use semel_tools::McpServer;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::document::Document;
-use super::tool::{endpoint, program};
+use super::tool::{endpoint, misplaced, program};
+use crate::document::Document;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -36,8 +36,22 @@ pub(super) struct McpEntry {
     timeout: Option<Duration>,
 }
 
+impl McpEntry {
+    /// Settings that would be ignored.
+    fn contradiction(&self) -> Option<&'static str> {
+        let has_env = !(self.env.is_empty() && self.secret_env.is_empty());
+        if self.approval_timeout.is_some() && self.approval.is_empty() {
+            return Some("has an `approval_timeout`, but names no tool in `approval`");
+        }
+        misplaced(self.url.is_some(), !self.headers_env.is_empty(), has_env)
+    }
+}
+
 pub(super) async fn connect(spanned: &Spanned<McpEntry>, document: &Document) -> Result<Vec<Tool>> {
     let entry = spanned.as_ref();
+    if let Some(fault) = entry.contradiction() {
+        return Err(document.error(spanned, format_args!("this MCP server {fault}")));
+    }
     let mut server = match (&entry.url, &entry.command) {
         (Some(url), None) => McpServer::http(endpoint(document, url, &entry.headers_env)?),
         (None, Some(command)) => {

@@ -1,7 +1,7 @@
 //! `agent.toml`: an agent with no Rust.
 
-mod document;
 mod mcp;
+mod publish;
 mod script;
 mod tool;
 
@@ -10,8 +10,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
-use document::Document;
 use mcp::McpEntry;
+use publish::PublishEntry;
 use semel_core::{Budget, Definition, Json, Limits, Settings};
 use semel_model::{Model, ModelConfig, Provider, Toolset};
 use semel_pydantic::Agent;
@@ -19,6 +19,8 @@ use serde::Deserialize;
 use serde_json::Value;
 use toml::Spanned;
 use tool::ToolEntry;
+
+use crate::document::Document;
 
 /// The settings that must come before the first table, for the hint when one does not.
 const TOP_LEVEL: [&str; 7] =
@@ -43,6 +45,7 @@ struct AgentFile {
     tools: Vec<ToolEntry>,
     #[serde(default)]
     mcp: Vec<Spanned<McpEntry>>,
+    publish: Option<Spanned<PublishEntry>>,
     #[serde(default)]
     limits: Limits,
     #[serde(default)]
@@ -66,7 +69,8 @@ struct ModelEntry {
     script: Option<PathBuf>,
 }
 
-pub(crate) async fn load(path: &Path) -> Result<Definition> {
+/// `data` is the data folder, which has the local registry and the keys of agents that publish.
+pub(crate) async fn load(path: &Path, data: &Path) -> Result<Definition> {
     let document = Document::read(path)?;
     let file: AgentFile = document.parse(&TOP_LEVEL)?;
 
@@ -104,7 +108,10 @@ pub(crate) async fn load(path: &Path) -> Result<Definition> {
         limits,
         budget,
     };
-    Ok(definition)
+    match file.publish {
+        Some(entry) => publish::wrap(definition, entry, &document, data),
+        None => Ok(definition),
+    }
 }
 
 impl ModelEntry {

@@ -8,7 +8,7 @@ use semel_model::{Message, Mock, Reply, Request};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::document::Document;
+use crate::document::Document;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -94,7 +94,7 @@ impl Script {
 }
 
 /// Replaces each `{{name}}` that `lookup` knows.
-fn fill(template: &str, lookup: &impl Fn(&str) -> Option<Json>) -> String {
+pub(super) fn fill(template: &str, lookup: &impl Fn(&str) -> Option<Json>) -> String {
     let mut pieces = template.split("{{");
     let start = pieces.next().unwrap_or_default().to_owned();
     pieces.fold(start, |text, piece| {

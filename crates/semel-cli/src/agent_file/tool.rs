@@ -13,7 +13,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use toml::Spanned;
 
-use super::document::Document;
+use crate::document::Document;
 
 /// Each call holds a socket or a process and three pipes, and many systems allow 256 or 1,024 in all.
 const CONCURRENT_REQUESTS: NonZeroUsize = NonZeroUsize::new(64).unwrap();
@@ -119,16 +119,10 @@ impl ToolEntry {
                 self.idempotency_window.is_some() && self.effect != Kind::Idempotent,
                 "has an `idempotency_window`; add `effect = \"idempotent\"`",
             ),
-            (
-                self.url.is_none() && !self.headers_env.is_empty(),
-                "has `headers_env`, which needs a `url`",
-            ),
-            (
-                self.command.is_none() && !(self.env.is_empty() && self.secret_env.is_empty()),
-                "has `env` or `secret_env`, which need a `command`",
-            ),
         ];
-        faults.into_iter().find_map(|(found, fault)| found.then_some(fault))
+        let has_env = !(self.env.is_empty() && self.secret_env.is_empty());
+        let fault = faults.into_iter().find_map(|(found, fault)| found.then_some(fault));
+        fault.or(misplaced(self.url.is_some(), !self.headers_env.is_empty(), has_env))
     }
 
     fn with_terms(&self, spec: ToolSpec, handler: impl Handler) -> Tool {
@@ -152,6 +146,14 @@ impl ToolEntry {
             unknown_timeout: self.unknown_timeout.unwrap_or(usual.unknown_timeout),
         };
         EffectTool::<Json>::new(spec, effect, handler).into()
+    }
+}
+
+/// A setting that belongs to the other way of reaching a tool.
+pub(super) fn misplaced(has_url: bool, has_headers: bool, has_env: bool) -> Option<&'static str> {
+    match has_url {
+        true => has_env.then_some("has `env` or `secret_env`, which need a `command`"),
+        false => has_headers.then_some("has `headers_env`, which needs a `url`"),
     }
 }
 

@@ -18,9 +18,9 @@ use semel_core::Definition;
 use semel_direct::{Direct, Options};
 use semel_engine::{Listing, Output, Runner};
 use tally::Tally;
-use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::args::{Args, Run};
+use crate::signals::Signals;
 use crate::terminal::{inert, json_line, say};
 use crate::{BadInput, Exit, agent_file};
 
@@ -42,7 +42,7 @@ struct Session<'a> {
 }
 
 pub(crate) async fn run(args: &Args, run: &Run, mut agents: Vec<Definition>) -> Result<Exit> {
-    let agent = choose(run, &mut agents).await.map_err(BadInput)?;
+    let agent = choose(args, run, &mut agents).await.map_err(BadInput)?;
     let input = run
         .events
         .as_ref()
@@ -54,7 +54,7 @@ pub(crate) async fn run(args: &Args, run: &Run, mut agents: Vec<Definition>) -> 
         && !matches!(input, Some(Input::Stream(..)));
 
     // From before any effect can start, a signal must not end the process.
-    let mut signals = Signals([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]);
+    let mut signals = Signals::catch()?;
     let mut options = Options::default();
     options.retention = run.retention;
     let runner = Direct::start(semel_store::open(&args.data, args.store)?, agents, options).await?;
@@ -95,7 +95,7 @@ pub(crate) async fn run(args: &Args, run: &Run, mut agents: Vec<Definition>) -> 
 }
 
 /// The agent that the command line names. One from a file is added to `agents`.
-async fn choose(run: &Run, agents: &mut Vec<Definition>) -> Result<Definition> {
+async fn choose(args: &Args, run: &Run, agents: &mut Vec<Definition>) -> Result<Definition> {
     let names = agents.iter().map(Definition::name).collect::<Vec<_>>().join(", ");
     let Some(path) = &run.agent else {
         return match &agents[..] {
@@ -110,7 +110,7 @@ async fn choose(run: &Run, agents: &mut Vec<Definition>) -> Result<Definition> {
     if !agents.is_empty() && !path.exists() {
         bail!("{path:?} is neither a file nor one of this program's agents: {names}");
     }
-    let agent = agent_file::load(path).await?;
+    let agent = agent_file::load(path, &args.data).await?;
     agents.push(agent.clone());
     Ok(agent)
 }
@@ -197,18 +197,5 @@ impl Session<'_> {
     fn complain(&self, exit: Exit, message: impl Display) {
         self.exit.set(self.exit.get().max(exit));
         self.bar.suspend(|| say(format_args!("error: {}", inert(message))));
-    }
-}
-
-struct Signals([Signal; 2]);
-
-impl Signals {
-    /// The number of the next SIGINT or SIGTERM.
-    async fn next(&mut self) -> u8 {
-        let [interrupt, terminate] = &mut self.0;
-        tokio::select! {
-            _ = interrupt.recv() => 2,
-            _ = terminate.recv() => 15,
-        }
     }
 }

@@ -1,5 +1,6 @@
 //! The `semel` binary, as a user runs it.
 
+mod acdp;
 mod agent_file;
 mod commands;
 mod events;

@@ -27,7 +27,7 @@ impl Attempt {
     pub fn new(definition: Arc<Definition>, start: Start, host: Arc<dyn Host>) -> Self {
         let (staged, calls, paying) = Default::default();
         let shared = Arc::new(Shared { host, definition, start, staged, calls, paying });
-        Self(Context { shared, section: None, branch: None })
+        Self(Context { shared, section: None, branch: None, event: None })
     }
 
     /// What it is doing now.

@@ -179,14 +179,23 @@ impl Context {
         Ok((value, false))
     }
 
-    /// The first value that this activation gave under this name, in any attempt. It is for what a
-    /// process knows and the next may not, such as the tools that a server offered.
-    pub async fn pin(&self, name: &str, value: &Json) -> Result<Json, Error> {
+    /// The first value that this activation got under this name, in any attempt; `live` runs only if
+    /// there is none. It is for what must not change under an activation, such as the tools that a
+    /// server offered. An error is not kept. The attempt's timeout does not cover `live`.
+    pub async fn pin(
+        &self,
+        name: &str,
+        live: impl Future<Output = Result<Json, Error>>,
+    ) -> Result<Json, Error> {
         let place = Place { entry: Digest::of(&("pin", self.branch, name)), committed: true };
         if let Some(bytes) = self.find_entry(&place).await? {
             return Ok(record::decode(&bytes)?);
         }
-        self.record(&place, &record::encode(value), None).await.map(|()| value.clone())
+        let value = {
+            let _call = Tally::new(&self.shared.calls);
+            live.await?
+        };
+        self.record(&place, &record::encode(&value), None).await.map(|()| value)
     }
 
     /// For model clients: looks in the journal for the reply to the request with this digest.

@@ -3,6 +3,7 @@
 mod attempt;
 mod journal;
 mod memory;
+mod wrapper;
 
 use std::fmt;
 use std::sync::Arc;
@@ -15,6 +16,7 @@ pub use memory::Memory;
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+pub use wrapper::Wrapper;
 
 use crate::host::{Host, Start};
 use crate::machine::Commit;
@@ -38,6 +40,8 @@ pub struct Context {
     section: Option<journal::Section>,
     /// The digest of the branches that it is in.
     branch: Option<Digest>,
+    /// What a wrapper shows its agent in place of the activation's event.
+    event: Option<Arc<Event>>,
 }
 
 struct Shared {
@@ -63,7 +67,7 @@ struct Staged {
 impl Context {
     /// The event that this activation handles.
     pub fn event(&self) -> &Event {
-        &self.shared.start.event
+        self.event.as_deref().unwrap_or(&self.shared.start.event)
     }
 
     /// The event's key.
@@ -235,6 +239,13 @@ impl Context {
     pub fn note(&self, name: &str, data: &impl Serialize) -> Result<(), Error> {
         let data = Json::of(data)?;
         self.stage(&("note", name), |staged| staged.commit.notes.push((name.into(), data)));
+        Ok(())
+    }
+
+    /// Adds a step of the agent's own to the trace now. Unlike a [`note`](Self::note), it stays if the
+    /// attempt fails, and each attempt that gets this far adds it again.
+    pub fn report(&self, name: &str, data: &impl Serialize) -> Result<(), Error> {
+        self.shared.host.step(StepKind::Note { name: name.into(), data: Json::of(data)? });
         Ok(())
     }
 

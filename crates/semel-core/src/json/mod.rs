@@ -158,7 +158,7 @@ impl Json {
     }
 
     /// A field that one object has twice. Readers disagree on which of the two counts.
-    pub(crate) fn repeated_field(&self) -> Option<String> {
+    pub fn repeated_field(&self) -> Option<String> {
         canonical::write(&self.0, false).repeated
     }
 

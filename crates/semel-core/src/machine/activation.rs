@@ -67,8 +67,8 @@ impl KeyState {
             (_, Input::Report(id, report)) => drop(self.cue(id, Cue::Report(report), out)),
 
             (Some(Phase::Stalled(_)), Input::Retry { fresh }) => {
-                let ticket = &mut self.activation().ticket;
-                ticket.retry(fresh);
+                let Activation { ticket, commits, .. } = self.activation();
+                ticket.retry(*commits, fresh);
                 out.step(ticket, StepKind::Retried);
                 self.run(out);
             }
@@ -165,7 +165,7 @@ impl KeyState {
             }
         }
         if let Some(output) = commit.output {
-            self.end(Outcome::Completed(output), out);
+            self.end(Outcome::Completed { output, context: commit.context }, out);
         } else if let Some(activation) = &mut self.current {
             activation.commits += 1;
             activation.phase = Phase::Waiting;
@@ -236,7 +236,7 @@ impl KeyState {
 
 fn conclude(ticket: Ticket, outcome: Outcome, out: &mut Move<'_>) {
     let kind = match outcome.clone() {
-        Outcome::Completed(output) => StepKind::Completed { output },
+        Outcome::Completed { output, context } => StepKind::Completed { output, context },
         Outcome::Failed(failure) => StepKind::Failed { failure },
         Outcome::Stalled(failure) => StepKind::Stalled { failure },
         Outcome::Cancelled => StepKind::Cancelled,

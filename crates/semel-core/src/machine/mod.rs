@@ -27,6 +27,8 @@ use crate::{
 pub struct Commit {
     /// The output, or `None` if the activation is suspended.
     pub output: Option<Json>,
+    /// The ACDP context that the output was published as.
+    pub context: Option<Json>,
     /// Memory, the journal's record of the memory that was read, and any suspension.
     pub writes: Vec<(Slot, Option<Bytes>)>,
     /// The new size of memory, if it changed.
@@ -131,8 +133,13 @@ pub enum Action {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
-    /// With this output.
-    Completed(Json),
+    /// With an output.
+    Completed {
+        /// What the agent gave.
+        output: Json,
+        /// The ACDP context that it was published as.
+        context: Option<Json>,
+    },
     /// It was set aside before its first commit.
     Failed(Failure),
     /// It holds its key.

@@ -49,14 +49,14 @@ pub struct Ticket {
     pub event: Option<EventId>,
     /// What it has used. A retry keeps this along with the replies.
     pub spend: Spend,
-    /// Whether it has failed before.
-    pub retried: bool,
+    /// If it has failed before, how many commits it had made when it was last retried.
+    pub retried: Option<u32>,
 }
 
 impl Ticket {
     /// Marks it as retried. A `fresh` retry drops its replies, so their cost goes too.
-    pub fn retry(&mut self, fresh: bool) {
-        self.retried = true;
+    pub fn retry(&mut self, commits: u32, fresh: bool) {
+        self.retried = Some(commits);
         if fresh {
             self.spend = Spend::default();
         }

@@ -84,7 +84,7 @@ impl Scheduler {
             id: activation,
             event: event.id.clone(),
             spend: Default::default(),
-            retried: false,
+            retried: None,
         };
         self.pending
             .put(Address::of(&Slot::Event(number)), &Admitted { id: activation, agent, event });

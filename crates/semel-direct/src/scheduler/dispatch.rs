@@ -147,7 +147,7 @@ impl Scheduler {
         let (fence, (leash, collar)) = (Fence { key, token: self.last_token }, Leash::pair());
         self.attempts
             .insert(key, Running { token: fence.token, agent: record.agent.clone(), leash });
-        let journaled = ticket.retried || ticket.id.number() <= self.journaled_up_to;
+        let journaled = ticket.retried.is_some() || ticket.id.number() <= self.journaled_up_to;
         let (id, commits, memory) = (ticket.id, *commits, record.state.memory);
         self.jobs.push(Job::Attempt(AttemptJob {
             fence,
@@ -156,6 +156,7 @@ impl Scheduler {
             commits,
             memory,
             journaled,
+            retried: ticket.retried == Some(commits),
             collar,
         }));
         self.attempt_step(fence, StepKind::Started)

@@ -215,7 +215,7 @@ impl Scheduler {
         let number = ticket.id.number();
         let record = self.agent(agent).change();
         match &outcome {
-            Outcome::Completed(_) => record.completed += 1,
+            Outcome::Completed { .. } => record.completed += 1,
             Outcome::Cancelled => record.cancelled += 1,
             Outcome::Failed(_) => record.failed += 1,
             Outcome::Stalled(_) => {}

@@ -69,7 +69,7 @@ impl Scheduler {
         if stalled {
             return self.tell(key, Input::Retry { fresh: fresh.is_some() }).map(Ok);
         }
-        ticket.retry(fresh.is_some());
+        ticket.retry(0, fresh.is_some());
         self.ensure_key(key, &admitted.agent, &admitted.event.key)?;
         self.step(key, Some((id, ticket.event.clone())), StepKind::Retried)?;
         self.tell(key, Input::Enqueue(ticket)).map(Ok)

@@ -53,10 +53,13 @@ async fn a_repeated_id_gives_the_first_outcome_and_other_data_is_a_conflict() {
     let call = async |key, data| test.runner().call("count", event(key, data)).await;
     assert_eq!(
         call("a", r#"{ "y": "\u00e9", "x": 1 }"#).await.unwrap(),
-        Outcome::Completed(json!(1).into())
+        Outcome::Completed { output: json!(1).into(), context: None }
     );
     assert!(matches!(call("a", r#"{"x":2}"#).await, Err(RunnerError::Conflict { .. })));
-    assert_eq!(call("b", r#"{"x":2}"#).await.unwrap(), Outcome::Completed(json!(1).into()));
+    assert_eq!(
+        call("b", r#"{"x":2}"#).await.unwrap(),
+        Outcome::Completed { output: json!(1).into(), context: None }
+    );
     assert_eq!(test.outputs::<u32>().await, [1, 2, 1]);
 }
 

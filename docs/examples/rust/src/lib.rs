@@ -10,6 +10,8 @@ mod pages {
     mod models {}
     #[doc = include_str!("../../../mcp.md")]
     mod mcp {}
+    #[doc = include_str!("../../../acdp-rust.md")]
+    mod acdp {}
     #[doc = include_str!("../../../conformance.md")]
     mod conformance {}
 }

@@ -15,19 +15,19 @@ const MAX_SIZE: u64 = 16 << 20;
 /// A line with one of these in it may hold a credential, so its value is not shown.
 const SENSITIVE: [&str; 8] = ["api", "token", "secret", "password", "auth", "url", "header", "env"];
 
-pub(super) struct Document {
-    pub(super) path: PathBuf,
-    text: String,
+pub(crate) struct Document {
+    pub(crate) path: PathBuf,
+    pub(crate) text: String,
 }
 
 impl Document {
-    pub(super) fn read(path: &Path) -> Result<Self> {
+    pub(crate) fn read(path: &Path) -> Result<Self> {
         let (mut bytes, shown) = (Vec::new(), path.display());
         let read = File::open(path).and_then(|file| {
             crate::events::decoded(file).take(MAX_SIZE + 1).read_to_end(&mut bytes)
         });
         if read.with_context(|| format!("cannot read {shown}"))? as u64 > MAX_SIZE {
-            bail!("{shown} is over the limit of {MAX_SIZE} bytes for a settings file");
+            bail!("{shown} is over the limit of {MAX_SIZE} bytes for such a file");
         }
         let end = std::str::from_utf8(&bytes).err().map(|error| error.valid_up_to());
         if let Some(end) = end.or_else(|| memchr::memchr(0, &bytes)) {
@@ -39,11 +39,11 @@ impl Document {
     }
 
     /// Paths in the file are relative to this.
-    pub(super) fn folder(&self) -> &Path {
+    pub(crate) fn folder(&self) -> &Path {
         self.path.parent().unwrap_or(Path::new(""))
     }
 
-    pub(super) fn parse<T: DeserializeOwned>(&self, top_level: &[&str]) -> Result<T> {
+    pub(crate) fn parse<T: DeserializeOwned>(&self, top_level: &[&str]) -> Result<T> {
         toml::from_str(&self.text).map_err(|error| {
             let message = explain_unknown(error.message(), top_level)
                 .unwrap_or_else(|| plainly(error.message()));
@@ -54,7 +54,7 @@ impl Document {
         })
     }
 
-    pub(super) fn error<T>(&self, value: &Spanned<T>, message: impl Display) -> Error {
+    pub(crate) fn error<T>(&self, value: &Spanned<T>, message: impl Display) -> Error {
         self.error_at(value.span().start, message)
     }
 
@@ -76,7 +76,7 @@ impl Document {
     }
 
     /// A schema that is written as a table, as JSON text, or as the path of a JSON file.
-    pub(super) fn schema(&self, value: &Spanned<Value>) -> Result<Schema> {
+    pub(crate) fn schema(&self, value: &Spanned<Value>) -> Result<Schema> {
         let json = match value.as_ref() {
             Value::String(text) if text.trim_start().starts_with('{') => text.parse(),
             Value::String(path) => Self::read(&self.folder().join(path))?.text.parse(),
@@ -88,7 +88,7 @@ impl Document {
     }
 
     /// The name of an environment variable. A credential pasted in its place must not reach a message.
-    pub(super) fn variable<'a>(&self, name: &'a Spanned<String>) -> Result<&'a str> {
+    pub(crate) fn variable<'a>(&self, name: &'a Spanned<String>) -> Result<&'a str> {
         let text = name.as_ref();
         let usual = text.bytes().all(|byte| matches!(byte, b'A'..=b'Z' | b'0'..=b'9' | b'_'));
         if text.is_empty() || !usual && std::env::var_os(text).is_none() {

@@ -1,0 +1,4 @@
+//! ACDP against what others made: Python's libraries, and the specification's golden vectors.
+
+mod python;
+mod vectors;
