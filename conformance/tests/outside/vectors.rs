@@ -98,10 +98,10 @@ fn check(name: &str, file: &Value, vector: &Value) {
                 .split(' ')
                 .next()
                 .unwrap();
-            assert_eq!(
-                timestamp(clock.parse().unwrap()) == example,
-                expected["registry_compliance"] == "conformant"
-            );
+            let written = timestamp(clock.parse().unwrap());
+            // A whole second may be written with no fraction.
+            let conforms = written == example || written.replace(".000Z", "Z") == example;
+            assert_eq!(conforms, text(&expected["registry_compliance"]).starts_with("conformant"));
         }
         _ if name.starts_with("can-") => {
             check_form(input, form);

@@ -101,7 +101,7 @@ impl Error {
     }
 
     /// The same message under another code.
-    pub(crate) fn as_code(self, code: Code) -> Self {
+    pub(crate) fn with_code(self, code: Code) -> Self {
         Self { code, ..self }
     }
 }

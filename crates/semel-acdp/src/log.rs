@@ -22,7 +22,7 @@ pub struct Checkpoint {
 }
 
 fn invalid(error: impl Into<Error>) -> Error {
-    error.into().as_code(Code::InvalidLogProof)
+    error.into().with_code(Code::InvalidLogProof)
 }
 
 impl Trust {
@@ -96,6 +96,6 @@ impl Trust {
             self.verify_seal(witness, signed)?;
             Ok(Checkpoint::deserialize(&signed["witnessed_checkpoint"])?)
         };
-        check().map_err(|error: Error| error.as_code(Code::InvalidWitnessCosignature))
+        check().map_err(|error: Error| error.with_code(Code::InvalidWitnessCosignature))
     }
 }

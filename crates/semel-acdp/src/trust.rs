@@ -217,7 +217,7 @@ impl Trust {
             }
             self.verify_seal(&registry, raw)
         };
-        check().map(drop).map_err(|error| error.as_code(Code::InvalidReceipt))
+        check().map(drop).map_err(|error| error.with_code(Code::InvalidReceipt))
     }
 
     /// Whether the key is revoked. It fails unless a receipt puts the signature before the compromise.
@@ -311,6 +311,6 @@ impl Trust {
             head.check_as_of_skew(now, SKEW)?;
             self.verify_seal(&registry, receipt).map(|_| head.age_at(now) > FRESH)
         };
-        check().map_err(|error: Error| error.as_code(Code::InvalidReceipt))
+        check().map_err(|error: Error| error.with_code(Code::InvalidReceipt))
     }
 }

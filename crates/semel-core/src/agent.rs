@@ -92,7 +92,7 @@ impl Definition {
     #[must_use]
     pub fn effect(mut self, tool: impl Into<Tool>) -> Self {
         let tool = tool.into();
-        if self.effects.get(&tool.spec().name).is_some_and(|known| !known.has_code_of(&tool)) {
+        if self.effects.get(&tool.spec().name).is_some_and(|known| !known.hwith_code_of(&tool)) {
             self.clash = Some(tool.spec().name.clone());
         }
         self.effects.insert(tool.spec().name.clone(), tool);

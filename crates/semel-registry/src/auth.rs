@@ -70,8 +70,7 @@ impl Inner {
             .ok()
             .and_then(|bearer| bearer.split_once(' '))
             .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-        let mut rules = Validation::default();
-        rules.leeway = 0;
+        let rules = Validation { leeway: 0, ..Validation::default() };
         let decoded = jsonwebtoken::decode(
             token.map_or("", |(_, token)| token),
             &DecodingKey::from_secret(&self.token_secret).map_err(internal)?,

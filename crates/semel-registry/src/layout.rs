@@ -113,6 +113,8 @@ pub(crate) struct Record<'a> {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Row<'a> {
     pub(crate) tenant: Option<&'a str>,
+    /// Whether it is the registry's own revocation, which every tenant must see.
+    pub(crate) for_all: bool,
     pub(crate) visibility: Visibility,
     pub(crate) agent: &'a str,
     pub(crate) audience: Vec<&'a str>,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use http::{Request, Response};
-use semel_acdp::{Code, Error, Remote, Transport};
+use semel_acdp::{Code, Error, Remote, Transport, Trust};
 use semel_http::Socket;
 use semel_store::{Backend, StoreError};
 use tokio::sync::Mutex;
@@ -18,6 +18,7 @@ use crate::{Config, Registry};
 #[derive(Clone)]
 pub struct Local {
     folder: PathBuf,
+    trust: Trust,
     reached: Arc<Mutex<Option<Arc<Reach>>>>,
 }
 
@@ -33,7 +34,13 @@ fn unusable(cause: impl std::fmt::Display) -> Error {
 impl Local {
     /// The registry in this folder. It is opened, or made, at the first request.
     pub fn new(folder: &Path) -> Self {
-        Self { folder: folder.into(), reached: Arc::default() }
+        Self { folder: folder.into(), trust: Trust::default(), reached: Arc::default() }
+    }
+
+    /// If this process is the one to hold the registry, it knows these did:web agents.
+    #[must_use]
+    pub fn trusting(self, trust: Trust) -> Self {
+        Self { trust, ..self }
     }
 
     /// Opens the registry now, with these settings, and holds it for as long as the `Local` lives.
@@ -85,7 +92,10 @@ impl Local {
                     }
                     .into(),
                 ),
-                None => self.open(Config::default()).await?.map(|(reach, _)| reach.into()),
+                None => self
+                    .open(Config { trust: self.trust.clone(), ..Config::default() })
+                    .await?
+                    .map(|(reach, _)| reach.into()),
             };
         }
         Err(Error::new(Code::Unreachable, StoreError::Held(self.folder.clone())))

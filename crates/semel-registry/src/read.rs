@@ -86,7 +86,7 @@ impl Standing {
 impl Row<'_> {
     pub(crate) fn may_be_read_by(&self, reader: &Reader) -> bool {
         let is_named = |agent: &str| agent == self.agent || self.audience.contains(&agent);
-        self.tenant == reader.tenant.as_deref()
+        (self.for_all || self.tenant == reader.tenant.as_deref())
             && (self.visibility == Visibility::Public
                 || reader.agent.as_deref().is_some_and(is_named))
     }

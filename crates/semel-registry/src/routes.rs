@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use axum::serve::Listener;
-use http::header::{CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER, X_CONTENT_TYPE_OPTIONS};
+use http::header::{CACHE_CONTROL, CONTENT_TYPE, LOCATION, RETRY_AFTER, X_CONTENT_TYPE_OPTIONS};
 use http::{HeaderValue, Request, Response, StatusCode};
-use percent_encoding::percent_decode_str;
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use semel_acdp::{Code, Error, Transport};
 use serde::de::DeserializeOwned;
 use serde_json::json;
@@ -53,7 +53,10 @@ impl Registry {
             .skip(1)
             .map(|segment| percent_decode_str(segment).decode_utf8_lossy())
             .collect();
-        let segments: Vec<&str> = segments.iter().map(|segment| &**segment).collect();
+        let mut segments: Vec<&str> = segments.iter().map(|segment| &**segment).collect();
+        // A proxy may have decoded the slashes in an id.
+        let whole_id = segments.get(1..5).filter(|id| id[0] == "acdp:").map(|id| id.join("/"));
+        whole_id.iter().for_each(|id| drop(segments.splice(1..5, [&**id])));
         let media_type = headers
             .get(CONTENT_TYPE)
             .and_then(|value| value.to_str().ok()?.split(';').next())
@@ -109,17 +112,19 @@ impl Registry {
             ("GET", ["contexts", id, "body"]) => {
                 inner.context(&reader()?, id)?.record()?.body.into()
             }
-            ("GET", ["lineages", id]) => inner.lineage(&reader()?, id)?,
+            ("GET", ["lineages", id]) => {
+                let (registry, reader, id) = (self.0.clone(), reader()?, id.to_string());
+                tokio::task::spawn_blocking(move || registry.lineage(&reader, &id))
+                    .await
+                    .map_err(internal)??
+            }
             ("GET", ["lineages", id, "current"]) => inner.current(&reader()?, id)?,
 
             ("GET", ["log", "checkpoint"]) => inner.checkpoint(inner.ledger.size()?)?.to_string(),
             ("GET", ["log", "proof"]) => inner.proof(&reader()?, query(request)?)?.to_string(),
             ("GET", ["log", "entries"]) => inner.entries(&reader()?, query(request)?)?.to_string(),
             _ => {
-                return Err(Error::new(
-                    Code::NotFound,
-                    "there is no such route; an id in a path must be percent-encoded",
-                ));
+                return Err(Error::new(Code::NotFound, "there is no such route"));
             }
         };
         Ok((StatusCode::OK, text))
@@ -182,11 +187,19 @@ fn respond(answer: Result<(StatusCode, String), Error>) -> Response<Vec<u8>> {
         }
         (status(&error), envelope.to_string())
     });
+    let created =
+        (status == StatusCode::CREATED).then(|| text.parse::<serde_json::Value>().ok()).flatten();
+    let location = created.and_then(|created| {
+        format!("/contexts/{}", utf8_percent_encode(created["ctx_id"].as_str()?, NON_ALPHANUMERIC))
+            .parse()
+            .ok()
+    });
     let mut response = Response::new(text.into_bytes());
+    response.headers_mut().extend(location.map(|location| (LOCATION, location)));
     *response.status_mut() = status;
     let fixed = [
         (CONTENT_TYPE, MEDIA_TYPE),
-        (CACHE_CONTROL, "private, no-cache"),
+        (CACHE_CONTROL, "private, no-store"),
         (X_CONTENT_TYPE_OPTIONS, "nosniff"),
     ];
     response

@@ -39,6 +39,8 @@ impl<'a> Row<'a> {
     ) -> Self {
         Self {
             tenant,
+            for_all: body.context_type.is_key_revocation()
+                && body.agent_id.as_str().strip_prefix("did:web:") == Some(&body.origin_registry),
             visibility: match body.visibility {
                 acdp_types::Visibility::Public => Visibility::Public,
                 acdp_types::Visibility::Restricted => Visibility::Restricted,
@@ -96,7 +98,7 @@ impl<'a> Filter<'a> {
         let context_type = term("type", &query.context_type);
         // Every retrieval searches for revocations, which nearly nobody has.
         let rare = [
-            context_type.filter(|(_, value)| *value == "key-revocation"),
+            context_type.filter(|(_, value)| value.ends_with("key-revocation")),
             term("parent", &query.derived_from),
         ];
         let common = [
@@ -145,7 +147,6 @@ impl<'a> Filter<'a> {
 }
 
 impl Inner {
-    /// A cursor is a place in the log, whose size is public anyway.
     pub(crate) fn search(&self, reader: &Reader, query: &Query) -> Result<Page, Error> {
         let cursor = query.cursor.as_deref().map(str::parse).transpose().map_err(|_| {
             Error::new(Code::InvalidCursor, "this is not a cursor of this registry's")
@@ -155,7 +156,7 @@ impl Inner {
         let At(space, mut end) = filter.place(0);
         end.push(0);
         loop {
-            let wanted = (limit + 1).max(scanned).min(LARGEST_READ);
+            let wanted = limit.max(scanned).min(LARGEST_READ);
             let found = self
                 .ledger
                 .store
@@ -163,7 +164,7 @@ impl Inner {
                 .map_err(internal)?;
             for (key, value) in &found {
                 let index = index_in(key);
-                if page.matches.len() == limit || scanned == MAX_SCANNED {
+                if scanned == MAX_SCANNED {
                     return Ok(Page { next_cursor: Some(index.to_string()), ..page });
                 }
                 scanned += 1;
@@ -184,6 +185,13 @@ impl Inner {
                         decode::<Record>(&self.ledger.expect(&At::record(index))?)?.body.parse()?;
                     body["status"] = status.to_string().into();
                     page.matches.push(Deserialize::deserialize(body)?);
+                }
+                // The cursor comes from a row that the reader has seen, and so says nothing of the next.
+                if page.matches.len() == limit {
+                    return Ok(Page {
+                        next_cursor: index.checked_sub(1).map(|next| next.to_string()),
+                        ..page
+                    });
                 }
             }
             match found

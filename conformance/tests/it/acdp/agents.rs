@@ -158,7 +158,17 @@ pub(super) async fn a_restricted_context_is_for_its_audience(shape: Shape) {
         outsider.attempt(&task("gossip", &[&secret])).await.is_err()
             && outsider.asked.lock().is_empty()
     );
-    member.run(&task("budget", &[&secret])).await;
+    assert!(
+        member
+            .attempt(&task("budget", &[&secret]))
+            .await
+            .unwrap_err()
+            .message
+            .contains("could give it away")
+    );
+    member
+        .run(&AgentTask { visibility: Some(Visibility::Private), ..task("budget", &[&secret]) })
+        .await;
     assert!(member.last_prompt().contains("> Answer to pay"));
 }
 
@@ -188,7 +198,7 @@ pub(super) async fn tenants_are_isolated(shape: Shape) {
         .map(|(agent, tenant)| (agent.did().into(), tenant.into()))
         .into();
     let site = Site::with(|config| config.access = Some(access)).await;
-    let own = Agent::with(site.anonymous().identity(red).tenant("red").build(), &shape)
+    let own = Agent::with(site.anonymous().identity(red.clone()).tenant("red").build(), &shape)
         .await
         .run(&task("plans", &[]))
         .await;
@@ -198,6 +208,14 @@ pub(super) async fn tenants_are_isolated(shape: Shape) {
         assert_eq!(code(other.retrieve(&own.ctx_id).await), Code::NotFound);
         assert_eq!(other.search(&Query::default()).await.unwrap().matches, []);
     }
+    let mut revocation = semel::acdp::Draft::revocation(
+        &red.public_key().fingerprint(),
+        chrono::DateTime::UNIX_EPOCH,
+    );
+    revocation.metadata.insert("revoked_key_controller".into(), red.did().into());
+    publish(&site.client(site.registry.identity()), &revocation).await.unwrap();
+    assert_eq!(code(site.client(&also_red).retrieve(&own.ctx_id).await), Code::KeyRevoked);
+
     let liar = site.anonymous().identity(blue).tenant("red").build();
     assert_eq!(code(liar.retrieve(&own.ctx_id).await), Code::NotAuthorized);
     assert_eq!(code(publish(&liar, &public("Planted")).await), Code::NotAuthorized);

@@ -295,3 +295,21 @@ async fn an_output_is_not_published_before_its_last_intents_are_answered() {
         .unwrap();
     assert_eq!((output.output, context.answer()), (event.clone(), event.to_string()));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_lineage_that_its_registry_has_lost_starts_again_at_a_retry() {
+    let (rig, mut emptied) = (Rig::new(Lineage::Key), Rig::new(Lineage::Key));
+    let mut test = TestRunner::new(rig.agent()).await;
+    test.send("k", &task()).await;
+    let mut config = Config::default();
+    config.authority = Some(rig.publisher.client.capabilities().await.unwrap().authority().into());
+    let registry = Registry::open(Arc::new(MemoryStore::default()), config).unwrap();
+    emptied.publisher.client = Client::builder(registry)
+        .identity(rig.publisher.client.identity().unwrap().clone())
+        .build();
+    test.deploy(emptied.agent()).await;
+    test.send("k", &task()).await;
+    test.runner().retry(test.failures().await[0].id, false).await.unwrap();
+    test.send("k", &task()).await;
+    assert!(test.outputs::<AgentOutput>().await.iter().map(|output| output.version).eq([1, 1, 2]));
+}

@@ -88,6 +88,16 @@ async fn search_filters_and_pages() {
         assert_eq!(numbers(&client, query).await, [0; 0]);
     }
     assert_eq!(client.search(&Query::default()).await.unwrap().matches.len(), 20);
+    let newest = client
+        .search(&Query { tags: Some("fifth".into()), limit: Some(1), ..Query::default() })
+        .await
+        .unwrap();
+    assert_eq!(
+        newest.next_cursor.unwrap(),
+        "244",
+        "a cursor must not say where the next such tag is"
+    );
+    site.get(&format!("/contexts/{}/body", newest.matches[0].ctx_id)).await;
     assert_eq!(
         code(client.search(&Query { cursor: Some("x".into()), ..Query::default() }).await),
         Code::InvalidCursor

@@ -22,7 +22,7 @@ pub(super) struct Publication {
     pub(super) registry: Option<String>,
     pub(super) request: Signed,
     pub(super) signed_at: Timestamp,
-    /// The task's own key, in place of the intent's id.
+    /// A key to use in place of the intent's id.
     pub(super) idempotency_key: Option<String>,
 }
 

@@ -49,6 +49,8 @@ pub struct Publisher {
     pub visibility: Option<Visibility>,
     /// Default [`Lineage::Event`].
     pub lineage: Lineage,
+    /// Whether a public result may be grounded on a parent that is not public. Default: no.
+    pub declassify: bool,
 }
 
 impl Publisher {
@@ -61,6 +63,7 @@ impl Publisher {
             grounding: 2,
             visibility: None,
             lineage: Lineage::Event,
+            declassify: false,
         }
     }
 
@@ -132,7 +135,7 @@ impl Publisher {
     /// once in each activation.
     pub async fn quote(&self, ctx: &Context, ctx_id: &str) -> Result<String, semel_core::Error> {
         let client = self.reporting(ctx);
-        let live = async { Ok(Json::string(&quotation(&client, ctx_id).await?)) };
+        let live = async { Ok(Json::string(&quotation(&client, ctx_id, true).await?)) };
         Ok(ctx.pin(&format!("acdp/quote/{ctx_id}"), live).await?.to_text())
     }
 
@@ -146,9 +149,10 @@ impl Publisher {
 
     /// What goes before a task's prompt.
     async fn ground(&self, client: &Client, task: &AgentTask) -> Result<String, Error> {
-        let mut text = String::new();
+        let (mut text, any) =
+            (String::new(), self.declassify || self.visibility_of(task)? != Visibility::Public);
         for ctx_id in task.derived_from.iter().take(self.grounding) {
-            text += &quotation(client, ctx_id).await?;
+            text += &quotation(client, ctx_id, any).await?;
         }
         Ok(match text.is_empty() {
             true => text,
@@ -158,13 +162,7 @@ impl Publisher {
         })
     }
 
-    fn sign(
-        &self,
-        task: &AgentTask,
-        run_id: &str,
-        answer: &str,
-        supersedes: Option<Previous>,
-    ) -> Result<Signed, Error> {
+    fn visibility_of(&self, task: &AgentTask) -> Result<Visibility, Error> {
         let unstated = || {
             Error::new(
                 Code::Setup,
@@ -172,7 +170,17 @@ impl Publisher {
             )
         };
         let local = self.client.url().is_none().then_some(Visibility::Public);
-        let visibility = task.visibility.or(self.visibility).or(local).ok_or_else(unstated)?;
+        task.visibility.or(self.visibility).or(local).ok_or_else(unstated)
+    }
+
+    fn sign(
+        &self,
+        task: &AgentTask,
+        run_id: &str,
+        answer: &str,
+        supersedes: Option<Previous>,
+    ) -> Result<Signed, Error> {
+        let visibility = self.visibility_of(task)?;
         if task.summary_chars > 1000 {
             return Err(Error::new(
                 Code::SchemaViolation,
@@ -210,6 +218,12 @@ impl Publisher {
 
     /// Checks that a task could be published, so that no model is paid for one that cannot.
     pub fn check(&self, task: &AgentTask) -> Result<(), Error> {
+        if task.idempotency_key.is_some() && self.lineage == Lineage::Key {
+            return Err(Error::new(
+                Code::Setup,
+                "in a lineage for each key a repeat would be another version, so a task takes no `idempotency_key`; give its event an id",
+            ));
+        }
         task.idempotency_key.as_deref().map_or(Ok(()), crate::client::check_idempotency_key)?;
         self.sign(task, "", "", None).map(drop)
     }
@@ -236,12 +250,22 @@ impl Publisher {
 }
 
 /// Every line is marked, and the title too, so that nothing in a context can pass for the prompt.
-async fn quotation(client: &Client, ctx_id: &str) -> Result<String, Error> {
+async fn quotation(
+    client: &Client,
+    ctx_id: &str,
+    of_any_visibility: bool,
+) -> Result<String, Error> {
     let retrieved = patiently(|| client.retrieve(ctx_id)).await;
     let parent = retrieved.map_err(|error| Error {
         message: format!("cannot ground on {ctx_id}: {}", error.message),
         ..error
     })?;
+    if !of_any_visibility && parent.body()["visibility"] != "public" {
+        let message = format!(
+            "{ctx_id} is not public, and a public answer could give it away; publish with another visibility, or set `declassify`"
+        );
+        return Err(Error::new(Code::NotAuthorized, message));
+    }
     let text = format!("[{}: {}]\n{}", parent.agent_id(), parent.title(), parent.answer())
         .replace("\r\n", "\n");
     let lines = text.split(['\n', '\r', '\u{b}', '\u{c}', '\u{85}', '\u{2028}', '\u{2029}']);

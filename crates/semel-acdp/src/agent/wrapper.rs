@@ -41,7 +41,7 @@ enum Snapshot {
     Answered(Json),
     /// The answer is being published.
     #[serde(rename = "acdp_v1_publishing")]
-    Publishing { output: Json, intent: IntentId, previous: Option<Previous> },
+    Publishing { output: Json, intent: IntentId, previous: Option<Previous>, first: IntentId },
 }
 
 impl Publishing {
@@ -113,15 +113,17 @@ impl Publishing {
             Lineage::Event => None,
             Lineage::Key => ctx.namespace(NAMESPACE).get(&self.head_name()?).await?,
         };
-        self.publish(ctx, task, output, previous).await
+        self.publish(ctx, task, output, previous, None).await
     }
 
+    /// A later intent keeps the key of the `first`, in case that one landed after all.
     async fn publish(
         &self,
         ctx: &Context,
         task: &AgentTask,
         output: Json,
         previous: Option<Previous>,
+        first: Option<IntentId>,
     ) -> Result<Flow, Error> {
         let publication = Publication {
             registry: self.publisher.client.url().map(Into::into),
@@ -132,13 +134,10 @@ impl Publishing {
                 previous.clone(),
             )?,
             signed_at: ctx.branch(NAMESPACE).now().await?,
-            idempotency_key: task.idempotency_key.clone(),
+            idempotency_key: task.idempotency_key.clone().or(first.map(|first| first.to_string())),
         };
-        suspend(&Snapshot::Publishing {
-            output,
-            intent: ctx.act(&self.publish, publication)?,
-            previous,
-        })
+        let intent = ctx.act(&self.publish, publication)?;
+        suspend(&Snapshot::Publishing { output, intent, previous, first: first.unwrap_or(intent) })
     }
 
     fn complete(
@@ -163,9 +162,9 @@ impl Publishing {
         }))
     }
 
-    /// The registry's head of a lineage, if it is not the one remembered. That is so after an
+    /// The registry's head of a lineage, if it still has one. It is not the one remembered if an
     /// activation was cancelled as its publish landed, or a contributor added a version.
-    async fn moved_head(
+    async fn head(
         &self,
         ctx: &Context,
         intent: IntentId,
@@ -175,15 +174,16 @@ impl Publishing {
         let live = async {
             let head = match patiently(|| client.current(&previous.lineage_id)).await {
                 Err(error) if error.code == Code::NotFound => {
-                    patiently(|| client.lineage(&previous.lineage_id)).await?.pop()
+                    match patiently(|| client.lineage(&previous.lineage_id)).await {
+                        Err(error) if error.code == Code::NotFound => None,
+                        versions => versions?.pop(),
+                    }
                 }
                 current => Some(current?),
             };
             Ok(Json::of(&head.map(|head| head.as_previous()))?)
         };
-        let head: Option<Previous> =
-            ctx.pin(&format!("acdp/head/{intent}"), live).await?.parse()?;
-        Ok(head.filter(|head| head.version > previous.version))
+        Ok(ctx.pin(&format!("acdp/head/{intent}/{}", ctx.is_retry()), live).await?.parse()?)
     }
 }
 
@@ -199,13 +199,17 @@ impl Wrapper for Publishing {
             return self.ask(inner, ctx, task, None).await;
         };
         // Any other snapshot is the inner agent's, from before it was set to publish.
-        let (output, intent, previous) = match snapshot.parse().unwrap_or(Snapshot::Inner(snapshot))
+        let (output, intent, mut previous, first) = match snapshot
+            .parse()
+            .unwrap_or(Snapshot::Inner(snapshot))
         {
             Snapshot::Inner(snapshot) => {
                 return self.ask(inner, ctx, task, Some(Input::Resume { snapshot, answers })).await;
             }
             Snapshot::Answered(output) => return self.answered(ctx, task, output).await,
-            Snapshot::Publishing { output, intent, previous } => (output, intent, previous),
+            Snapshot::Publishing { output, intent, previous, first } => {
+                (output, intent, previous, first)
+            }
         };
         let refusal = match answers.get(intent)? {
             Answer::Done(result) => {
@@ -219,14 +223,16 @@ impl Wrapper for Publishing {
                 )));
             }
         };
-        if let Some(previous) =
-            previous.as_ref().filter(|_| refusal.starts_with(&Code::SupersededTarget.to_string()))
-            && let Some(head) = self.moved_head(ctx, intent, previous).await?
+        let mut again = ctx.is_retry();
+        if let Some(known) =
+            previous.take_if(|_| refusal.starts_with(&Code::SupersededTarget.to_string()))
         {
-            return self.publish(ctx, task, output, Some(head)).await;
+            // If the registry has lost the lineage, it takes a person's retry to start another.
+            previous = self.head(ctx, intent, &known).await?;
+            again |= previous.as_ref().is_some_and(|head| head.version > known.version);
         }
-        if ctx.is_retry() {
-            return self.publish(ctx, task, output, previous).await;
+        if again {
+            return self.publish(ctx, task, output, previous, Some(first)).await;
         }
         Err(Error::agent(format_args!(
             "the result was not published ({refusal}); mend that and retry, which keeps the answer"

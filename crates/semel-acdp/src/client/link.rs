@@ -180,6 +180,12 @@ impl Link<'_> {
         }
     }
 
+    /// Whether the registry gives out tokens, and so may show this client less without one.
+    pub(super) async fn has_tokens(&self) -> bool {
+        let asked = self.session.send("/auth/challenge", Some(b"{}".into()), &[]).await;
+        !asked.is_err_and(|error| matches!(error.code, Code::NotFound | Code::NotImplemented))
+    }
+
     /// The client's token for this registry, obtained or renewed if need be.
     pub async fn token(&self) -> Result<Option<String>, Error> {
         self.token_other_than(None).await

@@ -81,7 +81,7 @@ impl Client {
         idempotency_key.map_or(Ok(()), check_idempotency_key)?;
         let request: PublishRequest = serde_json::from_str(signed.as_str())?;
         let unsent = |error: Error| {
-            if error.retry() == Retry::InDoubt { error.as_code(Code::Unreachable) } else { error }
+            if error.retry() == Retry::InDoubt { error.with_code(Code::Unreachable) } else { error }
         };
         let (link, capabilities) = (self.home(), self.capabilities().await.map_err(unsent)?);
         if idempotency_key.is_some() && !capabilities.supports_idempotency_key {
@@ -154,8 +154,10 @@ impl Client {
         let request: PublishRequest = serde_json::from_str(signed.as_str())?;
         let link = self.home();
         // To anyone else, a context that is there could look as if it were not.
-        if request.visibility != acdp_types::Visibility::Public
-            && (request.agent_id.as_str() != self.signer()?.did() || link.token().await?.is_none())
+        let is_author =
+            request.agent_id.as_str() == self.signer()?.did() && link.token().await?.is_some();
+        if !is_author
+            && (request.visibility != acdp_types::Visibility::Public || link.has_tokens().await)
         {
             return Err(Error::new(
                 Code::NotAuthorized,
@@ -179,7 +181,17 @@ impl Client {
         while let Some(ctx_id) = candidates.pop() {
             let body: Body = link.get(&format!("/contexts/{}/body", segment(&ctx_id))).await?;
             if body.content_hash == request.content_hash {
-                return Ok(Some(Published::of(&body)));
+                let found = Published::of(&self.inspect(&ctx_id).await?.body);
+                let changed = || {
+                    Error::new(
+                        Code::BadResponse,
+                        format_args!("the registry serves two bodies as {ctx_id}"),
+                    )
+                };
+                return Some(found)
+                    .filter(|found| found.content_hash == signed.content_hash())
+                    .map(Some)
+                    .ok_or_else(changed);
             }
         }
         Ok(None)

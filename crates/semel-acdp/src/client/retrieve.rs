@@ -1,7 +1,7 @@
 //! Fetches contexts, with all that it takes to verify them.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use acdp_types::Location;
 use serde_json::Value;
@@ -13,6 +13,8 @@ use crate::{Code, Error, EventType, Receipt, Retry, Status, StepEvent, Trust, Ve
 
 /// More revocations than this from one DID are not read, so nothing of that DID's verifies.
 const MAX_REVOCATIONS: usize = 200;
+/// The time for all the requests that checking one context takes. Its registry decides how many those are.
+const DEADLINE: Duration = Duration::from_secs(60);
 
 fn key_id(signed: &Value) -> &str {
     signed["signature"]["key_id"].as_str().unwrap_or_default()
@@ -131,10 +133,27 @@ impl Client {
                     trust.revoke(revocation).ok();
                 }
             }
+            // Whoever stole a key can choose a registry that has not heard of that.
+            if let Some(author) = author.filter(|_| !Arc::ptr_eq(&link.session, &self.inner.home))
+                && self.capabilities().await?.offers("discovery")
+            {
+                self.revocations(&self.home(), author)
+                    .await?
+                    .iter()
+                    .for_each(|revocation| _ = trust.revoke(revocation));
+            }
             let mut context = trust.verify(json)?;
             self.check_log(link, &mut trust, &mut context).await.map(|()| context)
         };
-        let checked = checked.await;
+        let too_slow = |_| {
+            Error::new(
+                Code::BadResponse,
+                format_args!(
+                    "the registry took more than {DEADLINE:?} to give what verifying needs"
+                ),
+            )
+        };
+        let checked = tokio::time::timeout(DEADLINE, checked).await.map_err(too_slow).flatten();
         let event = StepEvent {
             ctx_id: asked.map(Into::into).or(served),
             ..StepEvent::new(EventType::Verify)
@@ -225,20 +244,29 @@ impl Client {
         {
             return Ok(known.clone());
         }
-        let query = Query {
-            agent_id: Some(publisher.into()),
-            context_type: Some("key-revocation".into()),
-            ..Query::default()
-        };
-        let mut found = Vec::new();
-        for ctx_id in link.search_every_status(query, MAX_REVOCATIONS, |_| true).await? {
+        let (mut ids, mut found) = (Vec::new(), Vec::new());
+        // The second is what registries before protocol 0.3.0 call it.
+        for context_type in ["key-revocation", "acdp:key-revocation"] {
+            let query = Query {
+                agent_id: Some(publisher.into()),
+                context_type: Some(context_type.into()),
+                ..Query::default()
+            };
+            ids.extend(link.search_every_status(query, MAX_REVOCATIONS, |_| true).await?);
+        }
+        for ctx_id in ids {
             let json = link.get(&format!("/contexts/{}", segment(&ctx_id))).await?;
             match self
                 .trust_for(link, &json, Some(&ctx_id))
                 .await
                 .and_then(|trust| trust.verify(json))
             {
-                Ok(revocation) => found.push(revocation),
+                Ok(mut revocation) => {
+                    // These are cached, and could be padded to any size.
+                    (revocation.json, revocation.body.data_refs, revocation.body.extensions) =
+                        Default::default();
+                    found.push(revocation);
+                }
                 Err(error) if error.retry() != Retry::Never => return Err(error),
                 Err(_) => {}
             }

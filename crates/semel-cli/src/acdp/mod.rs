@@ -115,7 +115,7 @@ impl Acdp {
         let build = |identity: Option<Identity>| {
             let mut builder = match &*self.registry {
                 folder::LOCAL if folder::registry_folder(data).exists() => {
-                    Client::builder(local.clone())
+                    Client::builder(local.clone().trusting(trust.clone()))
                 }
                 // Looking must not make a registry.
                 folder::LOCAL => Client::builder(Registry::open(

@@ -34,6 +34,8 @@ pub(super) struct PublishEntry {
     /// The event field that lists parents. With none, an event cannot make the agent read anything.
     parents_field: Option<String>,
     grounding: Option<Spanned<usize>>,
+    #[serde(default)]
+    declassify: bool,
     key_file: Option<Spanned<PathBuf>>,
     did: Option<Spanned<String>>,
     tenant: Option<String>,
@@ -57,7 +59,7 @@ pub(super) fn wrap(
         ));
     }
     let mut publisher = Publisher::new(entry.client(agent.name(), document, data)?);
-    publisher.lineage = entry.lineage;
+    (publisher.lineage, publisher.declassify) = (entry.lineage, entry.declassify);
     publisher.grounding =
         entry.grounding.as_ref().map_or(publisher.grounding, |count| *count.as_ref());
 
@@ -118,8 +120,10 @@ impl PublishEntry {
         let remote = |url: &Spanned<String>| {
             Remote::new(url.as_ref()).map_err(|error| document.error(url, error.message))
         };
+        let trust =
+            folder::pinned(self.did_documents.iter().map(|file| document.folder().join(file)))?;
         let mut builder = match &**self.registry.as_ref() {
-            folder::LOCAL => Client::builder(folder::registry(data)),
+            folder::LOCAL => Client::builder(folder::registry(data).trusting(trust.clone())),
             text if text.contains("://") => Client::builder(remote(&self.registry)?),
             _ => {
                 return Err(document.error(
@@ -143,8 +147,7 @@ impl PublishEntry {
         let identity = identity.map_err(|error| {
             document.error(self.did.as_ref().unwrap_or(&self.registry), error.message)
         })?;
-        let trust =
-            folder::pinned(self.did_documents.iter().map(|file| document.folder().join(file)))?;
+
         Ok(builder.identity(identity).trust(trust).build())
     }
 }

@@ -121,7 +121,7 @@ impl Tool {
         self.handler.finalize(arguments)
     }
 
-    pub(crate) fn has_code_of(&self, other: &Self) -> bool {
+    pub(crate) fn hwith_code_of(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.handler, &other.handler)
     }
 

@@ -149,9 +149,9 @@ async fn a_bad_key_pauses_the_agent_with_its_events_queued_even_if_the_code_igno
 #[tokio::test(start_paused = true)]
 async fn a_filter_that_forbids_one_event_does_not_pause_the_others() {
     let mock = Mock::fallible(|request| match request.turn().0 {
-        "\"flagged\"" => Err((403, r#"{"error":{"message":"Your input was flagged"}}"#.into())),
-        "\"blocked\"" => Err((403, "<html>Blocked</html>".into())),
-        "\"echoed\"" => {
+        "flagged" => Err((403, r#"{"error":{"message":"Your input was flagged"}}"#.into())),
+        "blocked" => Err((403, "<html>Blocked</html>".into())),
+        "echoed" => {
             Err((400, r#"{"error":{"message":"Bad field","param":"invalid model"}}"#.into()))
         }
         _ => Ok(Reply::text("ok")),
