@@ -8,6 +8,13 @@ use crate::{docs, tools};
 const PYTHON_TOOLS: [&str; 3] = ["ruff==0.17.8", "mypy==2.5.0", crate::real_model::GGUF];
 const MCP_SERVERS: [&str; 2] = ["mcp==2.4.1", "mcp-server-time==2026.10.19"];
 const ACDP_PEERS: [&str; 2] = ["jcs==0.2.1", "cryptography==51.0.1"];
+const CONSUMERS: [&str; 5] = [
+    "schemathesis==4.32.5",
+    "playwright==1.66.1",
+    "pytest==9.2.0",
+    "standardwebhooks==1.4.2",
+    "opentelemetry-proto==1.46.2",
+];
 const ADAPTERS: [&str; 3] = ["adk", "langgraph", "pydantic"];
 
 pub(crate) fn test(sh: &Shell) -> Result<()> {
@@ -25,7 +32,25 @@ pub(crate) fn test(sh: &Shell) -> Result<()> {
     let servers = tools::python(sh, &MCP_SERVERS)?;
     cmd!(sh, "cargo test --locked --workspace --test mcp").env("MCP_BIN", servers).run()?;
     check_acdp_against_others(sh)?;
-    conformance(sh, &[])
+    conformance(sh, &[])?;
+    check_server_against_others(sh)
+}
+
+/// The console in Chromium, and the API, metrics, spans and webhook with their real consumers.
+fn check_server_against_others(sh: &Shell) -> Result<()> {
+    let (python, prometheus) =
+        (tools::python(sh, &CONSUMERS)?, tools::conda(sh, "prometheus", "prometheus")?);
+    tools::system(sh, "chromium")?;
+    cmd!(sh, "cargo build --locked --workspace --features semel-cli/otlp --bin semel").run()?;
+    let target = sh.current_dir().join(sh.var_os("CARGO_TARGET_DIR").unwrap_or("target".into()));
+    let pytest = cmd!(
+        sh,
+        "{python}/python -B -m pytest --quiet -p no:cacheprovider crates/semel-cli/tests/outside"
+    );
+    Ok(pytest
+        .env("SEMEL", target.join("debug/semel"))
+        .env("PROMETHEUS", prometheus.join("prometheus"))
+        .run()?)
 }
 
 fn check_acdp_against_others(sh: &Shell) -> Result<()> {

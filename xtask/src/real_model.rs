@@ -23,13 +23,7 @@ impl Drop for Server {
 }
 
 pub(crate) fn run(sh: &Shell) -> Result<()> {
-    let llama = tools::cached(sh, "llama", |prefix| {
-        let create = cmd!(
-            sh,
-            "micromamba create --yes --quiet --prefix {prefix} --channel conda-forge llama.cpp=*=cpu*"
-        );
-        create.run().context("this needs micromamba on the PATH")
-    })?;
+    let llama = tools::conda(sh, "llama", "llama.cpp=*=cpu*")?;
     let model = tools::cached(sh, "smollm2", |folder| {
         let (python, files) = (tools::python(sh, &[GGUF, "huggingface_hub"])?, FILES);
         cmd!(sh, "{python}/hf download {MODEL} {files...} --local-dir {folder}")
@@ -42,7 +36,7 @@ pub(crate) fn run(sh: &Shell) -> Result<()> {
     let port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port().to_string();
     let serve = cmd!(
         sh,
-        "{llama}/bin/llama-server -m {model}/model.gguf --host 127.0.0.1 --port {port} -c 4096 -np 1 --jinja --chat-template-file {FOLDER}/tools.jinja"
+        "{llama}/llama-server -m {model}/model.gguf --host 127.0.0.1 --port {port} -c 4096 -np 1 --jinja --chat-template-file {FOLDER}/tools.jinja"
     );
     // Nothing waits for it to start: the agent waits out an outage by itself.
     let _server = Server(Command::from(serve).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?);

@@ -33,6 +33,35 @@ pub(crate) fn mdbook(sh: &Shell) -> Result<PathBuf> {
     Ok(cached(sh, &format!("mdbook-{MDBOOK}"), install)?.join("bin/mdbook"))
 }
 
+/// The `bin` folder of an environment that has this package from conda-forge.
+pub(crate) fn conda(sh: &Shell, name: &str, package: &str) -> Result<PathBuf> {
+    let create = |prefix: &PathBuf| {
+        let create = cmd!(
+            sh,
+            "micromamba create --yes --quiet --prefix {prefix} --channel conda-forge {package}"
+        );
+        create.run().context("this needs micromamba on the PATH")
+    };
+    Ok(cached(sh, name, create)?.join("bin"))
+}
+
+fn on_path(program: &str) -> Option<PathBuf> {
+    std::env::split_paths(&std::env::var_os("PATH")?)
+        .map(|folder| folder.join(program))
+        .find(|path| path.is_file())
+}
+
+/// A program on the PATH. If it is missing, it is installed from Debian's package of the same name.
+pub(crate) fn system(sh: &Shell, program: &str) -> Result<PathBuf> {
+    if on_path(program).is_none() {
+        let install = cmd!(sh, "apt-get install --yes --quiet --no-install-recommends {program}")
+            .env("DEBIAN_FRONTEND", "noninteractive");
+        let installed = cmd!(sh, "apt-get update --quiet").run().and_then(|()| install.run());
+        installed.with_context(|| format!("install {program}, so that it is on the PATH"))?;
+    }
+    on_path(program).with_context(|| format!("{program} is not on the PATH"))
+}
+
 /// The `bin` folder of a Python environment that has these packages.
 pub(crate) fn python(sh: &Shell, packages: &[&str]) -> Result<PathBuf> {
     let folder =

@@ -18,6 +18,9 @@ pub(crate) struct Args {
     /// The folder that holds the events, memory and history
     #[arg(long, global = true, value_name = "DIR", default_value = DEFAULT_DATA)]
     pub(crate) data: PathBuf,
+    /// Use this server, with the token in SEMEL_TOKEN, and not a data folder
+    #[arg(long, global = true)]
+    pub(crate) url: Option<String>,
     /// The kind of store for a new folder
     #[arg(long, global = true, value_name = "fjall|sled", default_value_t)]
     pub(crate) store: Backend,
@@ -30,8 +33,15 @@ pub(crate) struct Args {
 pub(crate) enum Command {
     /// Take events, finish what an earlier run left, and print each output
     Run(Run),
+    /// Run agents behind the HTTP API and the console
+    Serve(crate::serve::Serve),
     #[command(flatten)]
     Operation(Operation),
+    /// Run stored activations through the agent as it is now, with no effects, and show what differs
+    Replay(crate::replay::Replay),
+    /// Make and revoke the named tokens of a server
+    #[command(subcommand)]
+    Token(crate::serve::Token),
     /// Make keys, and read, check and retract published contexts
     Acdp(Box<crate::acdp::Acdp>),
     /// Run the data folder's ACDP registry
@@ -145,7 +155,11 @@ impl Args {
     pub(crate) fn suggest(&self, words: &[&str]) -> String {
         let program = std::env::args_os().next().unwrap_or_default();
         let (program, data) = (program.to_string_lossy(), self.data.to_string_lossy());
-        let folder = (self.data != Path::new(DEFAULT_DATA)).then_some(["--data", &*data]);
+        let folder = self
+            .url
+            .as_deref()
+            .map(|url| ["--url", url])
+            .or((self.data != Path::new(DEFAULT_DATA)).then_some(["--data", &*data]));
         let all = [&*program]
             .into_iter()
             .chain(words.iter().copied())

@@ -24,7 +24,7 @@ impl Document {
     pub(crate) fn read(path: &Path) -> Result<Self> {
         let (mut bytes, shown) = (Vec::new(), path.display());
         let read = File::open(path).and_then(|file| {
-            crate::events::decoded(file).take(MAX_SIZE + 1).read_to_end(&mut bytes)
+            semel_engine::events::decoded(file).take(MAX_SIZE + 1).read_to_end(&mut bytes)
         });
         if read.with_context(|| format!("cannot read {shown}"))? as u64 > MAX_SIZE {
             bail!("{shown} is over the limit of {MAX_SIZE} bytes for such a file");

@@ -13,26 +13,28 @@ mod acdp;
 mod agent_file;
 mod args;
 mod document;
-mod events;
 mod inspect;
 mod operate;
+mod reach;
 mod registry;
+mod replay;
 mod run;
+mod serve;
 mod signals;
+mod telemetry;
 mod terminal;
 
 use std::io;
 use std::process::ExitCode;
-use std::sync::Arc;
 
 use anyhow::Result;
 use args::{Args, Command, Operation};
 use clap::Parser;
 use semel_core::{Decision, Definition};
-use semel_direct::{Direct, Options};
 use semel_engine::{Runner, RunnerError};
-use semel_store::{MemoryStore, StoreError};
+use semel_store::StoreError;
 use terminal::say;
+use tracing_subscriber::filter::LevelFilter;
 
 /// How a command ended, from best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -58,20 +60,23 @@ impl std::error::Error for BadInput {}
 
 /// Runs the command that this process's arguments name, on a Tokio runtime of its own.
 ///
-/// `run` hosts all of `agents`, and takes one's name in place of an `agent.toml`. With only one, the
+/// `run` and `serve` host all of `agents`. `run` and `replay` take one's name in place of an `agent.toml`. With only one, the
 /// name can be left out.
 pub fn main(agents: impl IntoIterator<Item = Definition>) -> ExitCode {
     let args = Args::parse();
-    if let Some(level) = std::env::var("SEMEL_LOG").ok().and_then(|level| level.parse().ok()) {
-        let level: tracing_subscriber::filter::LevelFilter = level;
-        tracing_subscriber::fmt().with_max_level(level).with_writer(io::stderr).try_init().ok();
-    }
-    let ended = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
-        let ended = runtime.block_on(dispatch(&args, agents.into_iter().collect()));
-        // An agent that blocks its thread must not keep the process alive.
-        runtime.shutdown_background();
-        ended
-    });
+    let usual = if matches!(args.command, Command::Serve(_)) {
+        LevelFilter::WARN
+    } else {
+        LevelFilter::OFF
+    };
+    let ended =
+        telemetry::start(usual).map_err(|error| BadInput(error).into()).and_then(|_telemetry| {
+            let runtime = tokio::runtime::Runtime::new()?;
+            let ended = runtime.block_on(dispatch(&args, agents.into_iter().collect()));
+            // An agent that blocks its thread must not keep the process alive.
+            runtime.shutdown_background();
+            ended
+        });
     ExitCode::from(match ended.unwrap_or_else(|error| report(&error)) {
         Exit::Fine => 0,
         Exit::Trouble => 1,
@@ -100,21 +105,29 @@ fn report(error: &anyhow::Error) -> Exit {
 async fn dispatch(args: &Args, agents: Vec<Definition>) -> Result<Exit> {
     match &args.command {
         Command::Run(run) => run::run(args, run, agents).await,
+        Command::Serve(serve) => serve::serve(args, serve, agents).await,
+        Command::Replay(replay) => replay::replay(args, replay, agents).await,
+        Command::Token(token) => serve::token(args, token),
+        Command::Acdp(_) | Command::Registry(_) if args.url.is_some() => Err(BadInput(
+            anyhow::anyhow!("--url names a Semel server; a registry is named with --registry"),
+        )
+        .into()),
         Command::Acdp(command) => acdp::run(args, command).await,
         Command::Registry(registry::Command::Serve(serve)) => registry::serve(args, serve).await,
         Command::Operation(operation) => {
-            let store = match semel_store::open_existing(&args.data) {
-                Err(missing @ StoreError::Missing(_)) => {
-                    say(format_args!(
-                        "note: {missing} yet; `run` makes it, and --data names another folder"
-                    ));
-                    Arc::new(MemoryStore::default())
-                }
-                opened => opened?,
-            };
-            let runner = Direct::start(store, [], Options::default()).await?;
-            let done = perform(&runner, args, operation).await;
+            let (runner, is_running) = reach::runner(args).await?;
+            let done = perform(&*runner, args, operation).await;
             runner.shutdown().await?;
+            let decides = matches!(
+                operation,
+                Operation::Approve { .. }
+                    | Operation::Deny { .. }
+                    | Operation::Resolve { .. }
+                    | Operation::Retry { .. }
+            );
+            if done.is_ok() && decides && !is_running {
+                say("The agent goes on at its next `run` or `serve`.");
+            }
             done.map(|()| Exit::Fine)
         }
     }

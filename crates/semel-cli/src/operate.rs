@@ -8,12 +8,10 @@ use semel_engine::{Decided, Listing, Runner};
 use crate::args::Finding;
 use crate::terminal::{count, inert, say};
 
-const LATER: &str = "The agent goes on at its next `run`.";
-
 pub(crate) async fn decide(runner: &dyn Runner, id: &str, decision: Decision) -> Result<()> {
     let verdict = Verdict::Decided(decision.clone());
     match runner.decide(id.parse()?, decision).await? {
-        Decided::Now => say(format_args!("{id} is {verdict}. {LATER}")),
+        Decided::Now => say(format_args!("{id} is {verdict}.")),
         Decided::Earlier => {
             say(format_args!("{id} was already {verdict}, so nothing has changed."))
         }
@@ -28,26 +26,17 @@ pub(crate) async fn resolve(runner: &dyn Runner, id: &str, finding: &Finding) ->
         Finding { .. } => Resolution::Retry,
     };
     runner.resolve(id.parse()?, resolution).await?;
-    say(format_args!("Resolved {id}. {LATER}"));
+    say(format_args!("Resolved {id}."));
     Ok(())
 }
 
 /// Retries one activation or, with no `id`, all that have failed or stalled.
 pub(crate) async fn retry(runner: &dyn Runner, id: Option<&str>, fresh: bool) -> Result<()> {
-    let mut retried = 0;
-    if let Some(id) = id {
-        runner.retry(activation(runner, id).await?, fresh).await?;
-        retried = 1;
-    } else {
-        let mut failures = Listing::failures(runner);
-        while let Some(page) = failures.next_page().await? {
-            for failure in page {
-                runner.retry(failure.id, fresh).await?;
-                retried += 1;
-            }
-        }
-    }
-    say(format_args!("Queued {} again. {LATER}", count(retried, "activation")));
+    let retried = match id {
+        Some(id) => runner.retry(activation(runner, id).await?, fresh).await.map(|()| 1)?,
+        None => Listing::retry_all(runner, fresh).await?,
+    };
+    say(format_args!("Queued {} again.", count(retried, "activation")));
     Ok(())
 }
 

@@ -1,3 +1,4 @@
+use std::any::Any;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
@@ -63,6 +64,7 @@ pub struct Definition {
     effects: BTreeMap<String, Tool>,
     /// A name that two different effects were given.
     clash: Option<String>,
+    attachments: Vec<Arc<dyn Any + Send + Sync>>,
     /// How the runner treats this agent.
     pub settings: Settings,
 }
@@ -70,8 +72,15 @@ pub struct Definition {
 impl Definition {
     /// Names an agent. Stored keys belong to the name, so keep it across deploys.
     pub fn new(name: &str, agent: impl Agent) -> Self {
-        let (effects, settings) = Default::default();
-        Self { name: name.into(), agent: Arc::new(agent), effects, clash: None, settings }
+        let (effects, attachments, settings) = Default::default();
+        Self {
+            name: name.into(),
+            agent: Arc::new(agent),
+            effects,
+            clash: None,
+            attachments,
+            settings,
+        }
     }
 
     /// An agent that is one async function from an event to an output.
@@ -104,6 +113,24 @@ impl Definition {
     pub fn configure(mut self, change: impl FnOnce(&mut Settings)) -> Self {
         change(&mut self.settings);
         self
+    }
+
+    /// Keeps something with the agent, for whoever hosts it to find.
+    #[must_use]
+    pub fn attach(mut self, value: impl Any + Send + Sync) -> Self {
+        self.attachments.push(Arc::new(value));
+        self
+    }
+
+    /// What was attached of this type.
+    pub fn attached<T: Any>(&self) -> Option<&T> {
+        self.attachments.iter().find_map(|value| value.downcast_ref())
+    }
+
+    /// Whether an agent of this name is a part of Semel, such as a webhook. Those have no outputs,
+    /// and add nothing to the counts of events.
+    pub fn is_builtin(name: &str) -> bool {
+        name.starts_with("semel.")
     }
 
     /// The agent's name.

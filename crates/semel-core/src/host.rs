@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 
 pub use crate::context::{Activity, Attempt};
-use crate::record::Slot;
+use crate::record::{Asked, Slot};
 use crate::{ActivationId, Cost, Definition, Error, Event, Json, StepKind, Timestamp, Tool, Usage};
 
 /// An attempt's way to the world. One is made for each attempt, and once that attempt is over or
@@ -34,6 +34,34 @@ pub trait Host: Send + Sync + 'static {
 
     /// Adds a step to the trace.
     fn step(&self, kind: StepKind);
+
+    /// Stores text that many activations share, unless it is there already.
+    fn keep(&self, slot: Slot, text: &dyn Fn() -> String);
+
+    /// Hears that the journal has no answer, so the world is about to be asked. A replay says no.
+    fn go_live(&self, _: Live<'_>) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Whether it wants [`delta`](Self::delta)s.
+    fn streams(&self) -> bool {
+        false
+    }
+
+    /// Hears more of the reply to one of this attempt's model calls or, with `None`, that the text
+    /// so far is done with.
+    fn delta(&self, _call: u32, _text: Option<&str>) {}
+}
+
+/// What an attempt is about to ask of the world.
+#[derive(Clone, Copy, Debug)]
+pub enum Live<'a> {
+    /// A model's reply.
+    Model(&'a Asked),
+    /// The result of this read-only tool, with these arguments.
+    Read(&'a str, &'a Json),
+    /// The value of this [`pin`](crate::Context::pin).
+    Pin(&'a str),
 }
 
 /// Where an attempt starts from.

@@ -1,13 +1,14 @@
 use std::fmt;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::{Effect, Error, IntentId, Json, Timestamp};
 
 /// A committed request for something that the agent must wait for.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Intent {
     /// Derives from the activation, the request, and how often that request came before.
     pub id: IntentId,
@@ -20,7 +21,7 @@ pub struct Intent {
 }
 
 /// What an [`Intent`] asks for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Request {
     /// A side effect.
     Effect(Effect),
@@ -33,7 +34,7 @@ pub enum Request {
 }
 
 /// How long a person has to decide, and what happens if nobody does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Approval {
     /// Default 24 hours.
     pub timeout: Duration,
@@ -48,7 +49,7 @@ impl Default for Approval {
 }
 
 /// What happens at an approval's deadline.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum OnTimeout {
     /// The agent resumes with [`Answer::TimedOut`].
@@ -61,7 +62,7 @@ pub enum OnTimeout {
 }
 
 /// A person's reply to an approval or a question.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Decision {
     /// Yes, to an approval.
@@ -73,7 +74,7 @@ pub enum Decision {
 }
 
 /// How an approval or a question was closed. The first verdict stands.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Verdict {
     /// A person decided.
@@ -97,7 +98,7 @@ impl fmt::Display for Verdict {
 }
 
 /// What a person found out about an effect in doubt.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Resolution {
     /// It happened, with this result.
@@ -109,7 +110,7 @@ pub enum Resolution {
 }
 
 /// How an intent ended.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[must_use]
 pub enum Answer {

@@ -7,9 +7,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{ActivationId, Digest, Error, Event, IntentId, Json};
+use crate::{ActivationId, Digest, Error, Event, IntentId, Json, Timestamp};
 
 /// The version that this build writes, and the newest that it reads.
 pub const VERSION: u8 = 1;
@@ -78,7 +79,7 @@ fn body(bytes: &[u8]) -> Result<&[u8], RecordError> {
 }
 
 /// Where a record lives. A runner maps each slot to a place in its own storage.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Slot {
     /// An activation's [`Admitted`] event, by the activation's number.
     Event(u64),
@@ -88,6 +89,10 @@ pub enum Slot {
     Suspension(u64),
     /// The [`Trimmed`] ranges of one commit of an activation.
     Trimmed(u64, u32),
+    /// The [`Reads`] of one commit of an activation.
+    Reads(u64, u32),
+    /// The text of the part of a model request that many share, by day and digest.
+    Preamble(u64, Digest),
     /// An [`Intent`](crate::Intent).
     Intent(IntentId),
     /// An intent's [`Verdict`](crate::Verdict).
@@ -115,6 +120,10 @@ pub struct Admitted {
     pub agent: Arc<str>,
     /// The event.
     pub event: Event,
+    /// When it was accepted.
+    pub at: Timestamp,
+    /// The position of the step that says so.
+    pub position: u64,
 }
 
 /// Something that an activation was told.
@@ -125,6 +134,32 @@ pub struct Entry<'a> {
     /// What it was told.
     #[serde(serialize_with = "as_bytes")]
     pub bytes: &'a [u8],
+    /// For a model's reply, what was asked.
+    pub asked: Option<Asked>,
+}
+
+/// Enough of a model request to show how another differs. The whole would be mostly history again.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Asked {
+    /// How many calls of its attempt came before it.
+    pub order: u32,
+    /// Its [`Slot::Preamble`].
+    pub preamble: (u64, Digest),
+    /// How many messages it had.
+    pub messages: usize,
+    /// The start of those since the model last spoke. `None` if they are just the event.
+    pub latest: Option<String>,
+}
+
+/// Memory as an attempt found it. An item of a list never changes, so none is copied.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Reads {
+    /// The generation of memory.
+    pub generation: u64,
+    /// The values that it read.
+    pub values: Vec<(String, Option<Json>)>,
+    /// The lists that it read or changed, each with the lowest index that it read.
+    pub lists: Vec<(String, List, u64)>,
 }
 
 // Serde would otherwise write a slice one byte at a time.
@@ -133,7 +168,7 @@ fn as_bytes<S: serde::Serializer>(bytes: &&[u8], to: S) -> Result<S::Ok, S::Erro
 }
 
 /// The indexes of a list's items. An index is never used twice, so an item never changes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct List {
     /// The first item.
     pub start: u64,

@@ -86,3 +86,27 @@ impl fmt::Debug for Schema {
         self.json.fmt(f)
     }
 }
+
+/// Gives types that write themselves the JSON Schemas that the HTTP API's description has for them.
+macro_rules! written_as {
+    ($($name:ident: $schema:tt),* $(,)?) => {$(
+        impl schemars::JsonSchema for crate::$name {
+            fn schema_name() -> std::borrow::Cow<'static, str> {
+                stringify!($name).into()
+            }
+
+            fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                schemars::json_schema!($schema)
+            }
+        }
+    )*};
+}
+
+written_as! {
+    Key: { "type": ["string", "integer"] },
+    EventId: { "type": ["string", "integer"] },
+    ActivationId: { "type": "string", "pattern": "^a[0-9]{1,19}-[0-9a-f]{20}$" },
+    IntentId: { "type": "string", "pattern": "^i[0-9]{1,19}-[0-9a-f]{20}$" },
+    Timestamp: { "type": "string", "format": "date-time" },
+    Digest: { "type": "string", "pattern": "^[0-9a-f]{32}$" },
+}

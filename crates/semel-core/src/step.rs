@@ -1,12 +1,13 @@
 use std::fmt;
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{ActivationId, EventId, Failure, IntentId, Json, Key, Timestamp, Verdict};
 
 /// One entry of the trace.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Step {
     /// Its place among all the steps of a store, from 1.
     pub position: u64,
@@ -25,7 +26,7 @@ pub struct Step {
 }
 
 /// The tokens of one model call.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Usage {
     /// Tokens sent.
     pub input: u64,
@@ -44,8 +45,9 @@ impl Usage {
 
 /// What a [`Step`] records.
 // The position of a variant is its stored tag: add new ones at the end.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 #[non_exhaustive]
 #[expect(missing_docs, reason = "a variant's comment covers its fields")]
 pub enum StepKind {
@@ -95,6 +97,10 @@ pub enum StepKind {
     MemoryExpired,
     /// The agent or its adapter has something of its own to say.
     Note { name: String, data: Json },
+    /// A model had written this much when its activation was cancelled. It is no reply.
+    ModelInterrupted { text: String },
+    /// The holder of this token decided an approval, or settled an effect in doubt.
+    Attributed { intent: IntentId, by: String },
 }
 
 impl fmt::Display for StepKind {
@@ -126,6 +132,8 @@ impl fmt::Display for StepKind {
             Self::Cancelled => write!(f, "cancelled"),
             Self::MemoryExpired => write!(f, "memory expired"),
             Self::Note { name, data } => write!(f, "{name}: {data}"),
+            Self::ModelInterrupted { text } => write!(f, "model interrupted after: {text}"),
+            Self::Attributed { by, .. } => write!(f, "decided by {by}"),
         }
     }
 }

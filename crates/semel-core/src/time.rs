@@ -28,8 +28,13 @@ impl Timestamp {
         Duration::from_millis(self.0.saturating_sub(earlier.0))
     }
 
+    /// Whole days since the Unix epoch.
+    pub fn day(self) -> u64 {
+        self.0 / DAY_MS
+    }
+
     pub(crate) fn next_midnight(self) -> Self {
-        Self::from_millis((self.0 / DAY_MS + 1) * DAY_MS)
+        Self::from_millis((self.day() + 1) * DAY_MS)
     }
 }
 

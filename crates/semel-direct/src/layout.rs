@@ -85,6 +85,18 @@ pub(crate) struct FailureRecord {
     pub(crate) ticket: Ticket,
     pub(crate) failure: Failure,
     pub(crate) stalled: bool,
+    /// The step that says so.
+    pub(crate) position: u64,
+}
+
+/// How an activation ended.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct End {
+    /// The step that says so.
+    pub(crate) position: u64,
+    pub(crate) at: Timestamp,
+    pub(crate) cancelled: bool,
+    pub(crate) retried: bool,
 }
 
 /// An entry of the tick index.
@@ -140,6 +152,8 @@ impl Address {
             Slot::Entry(number, digest) => history(number, b'j', &digest.0),
             Slot::Suspension(number) => history(number, b's', &[]),
             Slot::Trimmed(number, commit) => history(number, b't', &commit.to_be_bytes()),
+            Slot::Reads(number, commit) => history(number, b'r', &commit.to_be_bytes()),
+            Slot::Preamble(day, digest) => Self::preambles(*day).then(&digest.0),
             Slot::Intent(id) => history(&id.number(), b'i', &id.tag()),
             Slot::Verdict(id) => history(&id.number(), b'v', &id.tag()),
             Slot::Answer(id) => history(&id.number(), b'a', &id.tag()),
@@ -206,7 +220,22 @@ impl Address {
         Self::history(number).then(b"t")
     }
 
-    /// The position of the step that ended an activation.
+    /// The start of every [`Slot::Intent`] of an activation.
+    pub(crate) fn intents(number: u64) -> Self {
+        Self::history(number).then(b"i")
+    }
+
+    /// The start of every [`Slot::Reads`] of an activation.
+    pub(crate) fn reads(number: u64) -> Self {
+        Self::history(number).then(b"r")
+    }
+
+    /// The start of every [`Slot::Preamble`] of a day.
+    pub(crate) fn preambles(day: u64) -> Self {
+        Self::new(Space::State, &[b"p", &day.to_be_bytes()])
+    }
+
+    /// An activation's [`End`].
     pub(crate) fn end(number: u64) -> Self {
         Self::history(number).then(b"z")
     }
@@ -339,6 +368,37 @@ pub(crate) fn log_after(store: &dyn Store, position: u64) -> Result<Vec<Logged>,
     match scan(store, &mut range, 1)?.first() {
         Some((_, chunk)) => Ok(record::decode_all(chunk)?),
         None => Ok(Vec::new()),
+    }
+}
+
+/// Follows a key's steps back from one of them, as far as retention has left them.
+pub(crate) struct Trail<'a> {
+    store: &'a dyn Store,
+    position: u64,
+    chunk: Vec<Logged>,
+}
+
+impl<'a> Trail<'a> {
+    pub(crate) fn new(store: &'a dyn Store, position: u64) -> Self {
+        Self { store, position, chunk: Vec::new() }
+    }
+}
+
+impl Iterator for Trail<'_> {
+    type Item = Result<Step, Fault>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let position = std::mem::take(&mut self.position);
+        if self.chunk.first().is_none_or(|first| position < first.step.position) {
+            self.chunk = match log_after(self.store, position.checked_sub(1)?) {
+                Ok(chunk) => chunk,
+                Err(fault) => return Some(Err(fault)),
+            };
+        }
+        let logged =
+            self.chunk.get(position.checked_sub(self.chunk.first()?.step.position)? as usize)?;
+        self.position = logged.previous;
+        Some(Ok(logged.step.clone()))
     }
 }
 

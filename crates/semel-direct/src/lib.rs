@@ -25,6 +25,7 @@
 //! Attempts and effects are Tokio tasks.
 
 mod clock;
+mod history;
 mod layout;
 mod pending;
 mod retention;
@@ -50,6 +51,10 @@ pub struct Options {
     /// Its event's id is recognised for as long. The store remembers this, so `None` keeps what was
     /// last set: at first, 7 days.
     pub retention: Option<Duration>,
+    /// Whether models are asked to stream, so that [`Runner::deltas`] has their text as it is written.
+    ///
+    /// [`Runner::deltas`]: semel_engine::Runner::deltas
+    pub stream: bool,
     /// For the test kit.
     #[doc(hidden)]
     pub simulation: Option<Simulation>,

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use semel_core::record::{self, Slot, Trimmed};
-use semel_core::{Step, StepKind};
+use semel_core::{Step, StepKind, Timestamp};
 use semel_engine::RunnerError;
 use semel_store::Store;
 
@@ -33,6 +33,7 @@ impl Shared {
             if hosting {
                 self.erase_expired_memory().await?;
                 while self.sweep_oldest(retention).await? {}
+                self.sweep_preambles(retention).await?;
                 self.compact(retention).await?;
             }
             if first_pass.swap(false, SeqCst) {
@@ -62,11 +63,7 @@ impl Shared {
                 Ok(())
             })?;
             for page in doomed.chunks(PAGE) {
-                self.durably(|scheduler| {
-                    page.iter().for_each(|at| scheduler.pending.delete(at.clone()));
-                    Ok(())
-                })
-                .await?;
+                self.delete(page.iter().cloned()).await?;
             }
         }
         Ok(())
@@ -93,6 +90,28 @@ impl Shared {
             scheduler.pending.delete(Address::log(last.step.position));
             scheduler.meta.swept = last.step.position;
             Ok(true)
+        })
+        .await
+    }
+
+    async fn sweep_preambles(self: &Arc<Self>, retention: Duration) -> Result<(), RunnerError> {
+        let oldest =
+            Timestamp::default() + self.clock.now().since(Timestamp::default() + retention);
+        let mut range = Address::preambles(0)..Address::preambles(oldest.day());
+        while !range.is_empty() {
+            let doomed = self.on_store(|store| layout::scan(store, &mut range, PAGE))?;
+            self.delete(doomed.into_iter().map(|(at, _)| at)).await?;
+        }
+        Ok(())
+    }
+
+    async fn delete(
+        self: &Arc<Self>,
+        records: impl Iterator<Item = Address>,
+    ) -> Result<(), RunnerError> {
+        self.durably(|scheduler| {
+            records.for_each(|at| scheduler.pending.delete(at));
+            Ok(())
         })
         .await
     }

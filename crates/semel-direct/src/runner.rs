@@ -3,17 +3,21 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures_util::future::{BoxFuture, Either, select};
+use futures_util::stream::{self, BoxStream};
 use semel_core::machine::{Attention, Input, Outcome};
 use semel_core::record::{self, Entry};
 use semel_core::{
     ActivationId, Decision, Definition, Event, IntentId, Key, Resolution, Step, StepKind,
 };
+use semel_engine::replay::Case;
 use semel_engine::{
-    Admission, Decided, FailureView, KeyView, Runner, RunnerError, Source, SourceCursor, Status,
-    WaitView,
+    Admission, Called, Decided, Delta, FailureView, Found, KeyView, Runner, RunnerError, Search,
+    Source, SourceCursor, Status, Timeline, WaitView,
 };
 use semel_store::Store;
 use serde::de::DeserializeOwned;
+use tokio::sync::broadcast::error::RecvError;
 
 use crate::Options;
 use crate::clock::Clock;
@@ -48,7 +52,7 @@ impl Direct {
             Scheduler::open(store, agents.into_iter().collect(), clock, options.retention)?;
         let opened_at = scheduler.meta.last_step;
         let direct = Self {
-            shared: Shared::new(scheduler, clock),
+            shared: Shared::new(scheduler, clock, options.stream),
             opened_at,
             sweeping: Arc::new(true.into()),
         };
@@ -140,8 +144,13 @@ impl Runner for Direct {
         source: Option<Source>,
     ) -> Result<Vec<Admission>, RunnerError> {
         let limit = self.check(agent, &events)?;
-        let source = source.map(|source| (Address::cursor(agent, &source.name), source.cursors));
+        let source = source.map(|source| (Address::cursor(agent, &source.name), source));
         let admit = |scheduler: &mut Scheduler| {
+            if let Some((at, Source { name, from, .. })) = &source
+                && scheduler.pending.get::<SourceCursor>(at)?.unwrap_or_default() != *from
+            {
+                return Ok(Err(RunnerError::SourceMoved(name.clone())));
+            }
             let mut admissions = Vec::with_capacity(events.len());
             for (index, event) in events.into_iter().enumerate() {
                 scheduler.seal_if_full();
@@ -150,38 +159,51 @@ impl Runner for Direct {
                     break;
                 }
                 if let Some((at, cursor)) =
-                    source.as_ref().and_then(|(at, cursors)| Some((at, cursors.get(index)?)))
+                    source.as_ref().and_then(|(at, source)| Some((at, source.cursors.get(index)?)))
                 {
                     scheduler.pending.put(at.clone(), cursor);
                 }
             }
-            Ok(admissions)
+            Ok(Ok(admissions))
         };
-        self.shared.durably(admit).await
+        self.shared.durably(admit).await?
     }
 
-    async fn call(&self, agent: &str, event: Event) -> Result<Outcome, RunnerError> {
+    async fn call_until(
+        &self,
+        agent: &str,
+        event: Event,
+        until: BoxFuture<'_, ()>,
+    ) -> Result<Called, RunnerError> {
         let limit = self.check(agent, std::slice::from_ref(&event))?;
         let (key, id) = (event.key.clone(), event.id.clone());
         let admitted = self.shared.with(Urgency::Soon, |scheduler| {
+            if scheduler.stopping {
+                return Ok(Err(RunnerError::Stopped));
+            }
             Ok(match (scheduler.admit(agent, event, limit)?, id) {
-                _ if scheduler.stopping => Err(RunnerError::Stopped),
                 (Admission::Conflict(_), Some(id)) => Err(RunnerError::Conflict { key, id }),
                 (Admission::Accepted(activation), _) => {
-                    Ok(Conclusion::Coming(scheduler.await_outcome(activation)))
+                    Ok((activation, Conclusion::Coming(scheduler.await_outcome(activation))))
                 }
                 (Admission::Duplicate(first) | Admission::Conflict(first), _) => {
-                    Ok(scheduler.find_outcome(first)?)
+                    Ok((first, scheduler.find_outcome(first)?))
                 }
                 (Admission::Full(limit), _) => Err(RunnerError::QueueFull { key, limit }),
             })
         })?;
-        match admitted {
-            Ok(Conclusion::Coming(outcome)) => self.shared.receive(outcome).await,
-            Ok(Conclusion::Logged(position)) => self.ended_with(position).await,
+        let (activation, outcome) = match admitted {
+            Ok((activation, Conclusion::Coming(outcome))) => match select(outcome, until).await {
+                Either::Left((Ok(outcome), _)) => (activation, Some(outcome)),
+                _ => self.shared.flush().await.map(|()| (activation, None))?,
+            },
+            Ok((activation, Conclusion::Logged(position))) => {
+                (activation, Some(self.ended_with(position).await?))
+            }
             // A conflict speaks of an earlier event, which must be on disk first.
-            Err(refusal) => self.shared.flush().await.and(Err(refusal)),
-        }
+            Err(refusal) => return self.shared.flush().await.and(Err(refusal)),
+        };
+        Ok(Called { activation, outcome })
     }
 
     async fn cursor(&self, agent: &str, source: &str) -> Result<SourceCursor, RunnerError> {
@@ -205,6 +227,22 @@ impl Runner for Direct {
         self.shared.until(|| Ok(*self.shared.progress.borrow() > after)).await
     }
 
+    async fn position(&self) -> Result<u64, RunnerError> {
+        self.shared.check().map(|()| *self.shared.progress.borrow())
+    }
+
+    fn deltas(&self) -> BoxStream<'static, Delta> {
+        let Some(deltas) = &self.shared.deltas else { return Box::pin(stream::pending()) };
+        Box::pin(stream::unfold(deltas.subscribe(), async |mut deltas| {
+            loop {
+                match deltas.recv().await {
+                    Err(RecvError::Lagged(_)) => {}
+                    delta => return Some((delta.ok()?, deltas)),
+                }
+            }
+        }))
+    }
+
     async fn status(&self) -> Result<Status, RunnerError> {
         self.shared.durably(|scheduler| Ok(scheduler.status())).await
     }
@@ -225,16 +263,26 @@ impl Runner for Direct {
         wait.ok_or_else(|| RunnerError::NotFound(id.to_string()))
     }
 
-    async fn decide(&self, id: IntentId, decision: Decision) -> Result<Decided, RunnerError> {
-        self.shared.durably(|scheduler| scheduler.decide(id, decision)).await?
+    async fn decide_as(
+        &self,
+        by: Option<&str>,
+        id: IntentId,
+        decision: Decision,
+    ) -> Result<Decided, RunnerError> {
+        self.shared.durably(|scheduler| scheduler.decide(by, id, decision)).await?
     }
 
-    async fn resolve(&self, id: IntentId, resolution: Resolution) -> Result<(), RunnerError> {
-        self.shared.durably(|scheduler| scheduler.resolve(id, resolution)).await?
+    async fn resolve_as(
+        &self,
+        by: Option<&str>,
+        id: IntentId,
+        resolution: Resolution,
+    ) -> Result<(), RunnerError> {
+        self.shared.durably(|scheduler| scheduler.resolve(by, id, resolution)).await?
     }
 
     async fn failures(&self, after: Option<ActivationId>) -> Result<Vec<FailureView>, RunnerError> {
-        let view = |scheduler: &mut Scheduler, FailureRecord { ticket, failure, stalled }| {
+        let view = |scheduler: &mut Scheduler, FailureRecord { ticket, failure, stalled, .. }| {
             Ok(scheduler.origin(ticket.id.number())?.map(|(admitted, _)| FailureView {
                 id: ticket.id,
                 key: admitted.event.key,
@@ -274,6 +322,18 @@ impl Runner for Direct {
             views.extend(self.shared.show(&agent, key).await?);
         }
         Ok(views)
+    }
+
+    async fn search(&self, search: Search) -> Result<Found, RunnerError> {
+        self.shared.search(search).await
+    }
+
+    async fn timeline(&self, id: ActivationId) -> Result<Timeline, RunnerError> {
+        self.shared.timeline(id).await
+    }
+
+    async fn case(&self, id: ActivationId) -> Result<Case, RunnerError> {
+        self.shared.case(id).await
     }
 
     async fn settle(&self, horizon: Duration) -> Result<(), RunnerError> {

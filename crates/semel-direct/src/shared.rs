@@ -1,14 +1,17 @@
 //! The lock around the scheduler, and the writer that syncs its batches.
 
+use std::num::NonZeroUsize;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
+use lru::LruCache;
 use parking_lot::{Mutex, MutexGuard};
-use semel_engine::RunnerError;
+use semel_core::record::Slot;
+use semel_engine::{Delta, RunnerError};
 use semel_store::Store;
 use tokio::runtime::Handle;
-use tokio::sync::{Notify, oneshot, watch};
+use tokio::sync::{Notify, broadcast, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -22,6 +25,9 @@ use crate::timers::Timers;
 
 /// How long a write that nobody waits for may stay unsynced.
 const LONGEST_LAG: Duration = Duration::from_millis(1);
+
+/// How many deltas a listener may fall behind by, and how many shared texts are remembered.
+const RECENT: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 
 /// How soon an operation's writes must be synced.
 #[derive(Clone, Copy, PartialEq)]
@@ -48,6 +54,10 @@ pub(crate) struct Shared {
     /// The position of the last step on disk. It is sent after every sync and every change of state
     /// that needs none, so waiting on it is the way to wait for anything.
     pub(crate) progress: watch::Sender<u64>,
+    /// `None` if models are not to stream.
+    pub(crate) deltas: Option<broadcast::Sender<Delta>>,
+    /// The shared texts that are known to be stored.
+    pub(crate) kept: Mutex<LruCache<Slot, ()>>,
     pub(crate) erasures: Notify,
     lag: Notify,
     /// Ends the background tasks.
@@ -60,7 +70,7 @@ pub(crate) struct Shared {
 }
 
 impl Shared {
-    pub(crate) fn new(scheduler: Scheduler, clock: Clock) -> Arc<Self> {
+    pub(crate) fn new(scheduler: Scheduler, clock: Clock, stream: bool) -> Arc<Self> {
         let halted = CancellationToken::new();
         Arc::new(Self {
             store: scheduler.pending.store.clone(),
@@ -73,6 +83,8 @@ impl Shared {
             }),
             clock,
             timers: Timers::default(),
+            deltas: stream.then(|| broadcast::Sender::new(RECENT.get())),
+            kept: LruCache::new(RECENT).into(),
             erasures: Notify::new(),
             lag: Notify::new(),
             stopping: halted.child_token(),

@@ -10,7 +10,7 @@ use semel_engine::{ActivationView, KeyView, ListView, QueuedView, RunnerError};
 use semel_store::Store;
 use serde::de::DeserializeOwned;
 
-use crate::layout::{self, Address, Fault, KeyRecord, Logged};
+use crate::layout::{self, Address, Fault, KeyRecord, Trail};
 use crate::shared::Shared;
 
 const STEPS: usize = 100;
@@ -100,19 +100,8 @@ fn lists(store: &dyn Store, generation: u64) -> Result<BTreeMap<String, ListView
     Ok(views)
 }
 
-/// Follows a key's steps back from its last, as far as retention has left them.
-fn latest_steps(store: &dyn Store, mut position: u64) -> Result<Vec<Step>, Fault> {
-    let (mut steps, mut chunk) = (Vec::new(), Vec::<Logged>::new());
-    while position > 0 && steps.len() < STEPS {
-        if chunk.first().is_none_or(|first| position < first.step.position) {
-            chunk = layout::log_after(store, position - 1)?;
-        }
-        let Some(logged) = chunk.iter().find(|logged| logged.step.position == position) else {
-            break;
-        };
-        steps.push(logged.step.clone());
-        position = logged.previous;
-    }
+fn latest_steps(store: &dyn Store, position: u64) -> Result<Vec<Step>, Fault> {
+    let mut steps = Trail::new(store, position).take(STEPS).collect::<Result<Vec<_>, _>>()?;
     steps.reverse();
     Ok(steps)
 }

@@ -12,13 +12,12 @@ use semel_core::record::{self, Admitted, Slot};
 use semel_core::{
     ActivationId, Cost, Definition, Error, Intent, Json, Key, StepKind, Timestamp, Tool, Usage,
 };
-use semel_engine::RunnerError;
 use semel_engine::driver::{self, Collar};
 use semel_engine::effector::Effector;
-use tracing::Instrument;
+use semel_engine::{Delta, RunnerError};
 
 use crate::layout::{Address, KeyId};
-use crate::scheduler::Fence;
+use crate::scheduler::{Fence, Partial};
 use crate::shared::{Shared, Urgency};
 
 /// How long a paused agent waits before it looks again, since a quota can be topped up under it.
@@ -39,6 +38,9 @@ pub(crate) struct AttemptJob {
     pub(crate) journaled: bool,
     pub(crate) retried: bool,
     pub(crate) collar: Collar,
+    pub(crate) partial: Partial,
+    /// The position of its `Started` step.
+    pub(crate) position: u64,
 }
 
 pub(crate) struct EffectJob {
@@ -62,9 +64,8 @@ impl Job {
         let shared = owner.clone();
         match self {
             Self::Attempt(job) => owner.spawn(async move {
-                let (fence, span) =
-                    (job.fence, tracing::debug_span!("attempt", activation = %job.id));
-                let end = job.run(&shared).instrument(span).await;
+                let fence = job.fence;
+                let end = job.run(&shared).await;
                 shared.with(Urgency::Now, |scheduler| scheduler.end_attempt(fence, end))
             }),
             Self::Effect(job) => owner.spawn(async move {
@@ -97,7 +98,18 @@ impl Job {
 
 impl AttemptJob {
     async fn run(self, shared: &Arc<Shared>) -> Result<Commit, Error> {
-        let Self { fence, effector, id, commits, memory, journaled, retried, collar } = self;
+        let Self {
+            fence,
+            effector,
+            id,
+            commits,
+            memory,
+            journaled,
+            retried,
+            collar,
+            partial,
+            position,
+        } = self;
         let stored = shared.read(&Address::of(&Slot::Event(id.number()))).map_err(stopped)?;
         let Admitted { event, .. } = record::decode(&stored.unwrap_or_default())?;
         let definition = effector.definition().clone();
@@ -108,6 +120,9 @@ impl AttemptJob {
             effector,
             key: event.key.clone(),
             billed: false.into(),
+            id,
+            partial,
+            position,
         };
         let attempt = Attempt::new(
             definition,
@@ -125,6 +140,9 @@ struct AttemptHost {
     key: Key,
     /// Whether this attempt has sent a billed call.
     billed: AtomicBool,
+    id: ActivationId,
+    partial: Partial,
+    position: u64,
 }
 
 impl AttemptHost {
@@ -186,5 +204,42 @@ impl Host for AttemptHost {
 
     fn step(&self, kind: StepKind) {
         self.shared.with(Urgency::Soon, |scheduler| scheduler.attempt_step(self.fence, kind)).ok();
+    }
+
+    fn keep(&self, slot: Slot, text: &dyn Fn() -> String) {
+        if self.shared.kept.lock().put(slot.clone(), ()).is_none() {
+            let (at, text) = (Address::of(&slot), record::encode(&text()));
+            let put = self.shared.with(Urgency::Soon, |scheduler| {
+                scheduler.pending.write(at, Some(text), false);
+                Ok(())
+            });
+            put.ok();
+        }
+    }
+
+    fn streams(&self) -> bool {
+        self.shared.deltas.is_some()
+    }
+
+    fn delta(&self, call: u32, text: Option<&str>) {
+        let Some(listeners) = &self.shared.deltas else { return };
+        let mut partial = self.partial.lock();
+        let Some(text) = text else { return drop(partial.remove(&call)) };
+        let so_far = partial.entry(call).or_default();
+        if listeners.receiver_count() > 0 {
+            let (agent, key) = (self.effector.definition().name().into(), self.key.clone());
+            listeners
+                .send(Delta {
+                    agent,
+                    key,
+                    activation: self.id,
+                    attempt: self.position,
+                    call,
+                    offset: so_far.len(),
+                    text: text.into(),
+                })
+                .ok();
+        }
+        so_far.push_str(text);
     }
 }

@@ -13,6 +13,8 @@ use semel_core::machine::Commit;
 use semel_core::{Error, Reason};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep};
+use tracing::Instrument;
+use tracing::field::Empty;
 
 /// How long a shutdown waits for a reply that a provider is already working on.
 const GRACE: Duration = Duration::from_secs(30);
@@ -46,11 +48,25 @@ impl Leash {
 
 /// Runs an attempt. `timeout` covers the time in the agent's own code: a wait for a model or a tool
 /// has its own bound, and an outage must fail nothing.
-pub async fn drive(
-    attempt: &Attempt,
-    timeout: Duration,
-    mut collar: Collar,
-) -> Result<Commit, Error> {
+pub async fn drive(attempt: &Attempt, timeout: Duration, collar: Collar) -> Result<Commit, Error> {
+    let span = tracing::info_span!(
+        "invoke_agent",
+        otel.name = %format_args!("invoke_agent {}", attempt.agent()),
+        otel.status_code = Empty,
+        gen_ai.operation.name = "invoke_agent",
+        gen_ai.agent.name = attempt.agent(),
+        error.r#type = Empty,
+        semel.activation = %attempt.id(),
+    );
+    let ended = watch(attempt, timeout, collar).instrument(span.clone()).await;
+    if let Some(reason) = ended.as_ref().err().and_then(Error::reason) {
+        span.record("otel.status_code", "error")
+            .record("error.type", tracing::field::display(reason));
+    }
+    ended
+}
+
+async fn watch(attempt: &Attempt, timeout: Duration, mut collar: Collar) -> Result<Commit, Error> {
     let mut run = pin!(AssertUnwindSafe(attempt.run()).catch_unwind());
     let (mut left, mut stopping) = (timeout, false);
     loop {

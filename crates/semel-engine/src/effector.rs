@@ -11,6 +11,8 @@ use semel_core::{
     Call, Definition, Intent, IntentId, Json, Key, LimitError, Reconciled, Tool, ToolError,
 };
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tracing::Instrument;
+use tracing::field::Empty;
 
 use crate::driver::panic_message;
 
@@ -37,7 +39,7 @@ impl Effector {
     /// Runs a read-only tool.
     pub async fn read(&self, tool: &Tool, key: Key, arguments: Json) -> Result<Json, String> {
         let _permit = self.permit(tool).await;
-        match guarded(tool, tool.handler().call(arguments, self.call(key, None))).await.flatten() {
+        match run(tool, arguments, self.call(key, None)).await {
             Ok(result) => self.check(tool, result),
             Err(ToolError::TooLarge(size)) => Err(self.too_large(tool, size)),
             Err(
@@ -62,10 +64,7 @@ impl Effector {
             return Report::Failed(format!("`{name}` is no longer declared idempotent"));
         }
         tracing::debug!(intent = %id, tool = name, again, "sending an effect");
-        match guarded(tool, tool.handler().call(arguments, self.call(key, Some(id))))
-            .await
-            .flatten()
-        {
+        match run(tool, arguments, self.call(key, Some(id))).await {
             Ok(result) => done(self.check(tool, result)),
             Err(ToolError::TooLarge(size)) => done(Err(self.too_large(tool, size))),
             Err(ToolError::Busy(cause)) if idempotent => Report::InDoubt(cause),
@@ -119,6 +118,23 @@ impl Effector {
 /// An effect whose result cannot be kept has still happened, and must not look as if it had not.
 fn done(result: Result<Json, String>) -> Report {
     Report::Done(result.unwrap_or_else(|cause| Json::string(&format!("It was done, but {cause}."))))
+}
+
+/// Runs a tool, in a span in OpenTelemetry's GenAI conventions.
+async fn run(tool: &Tool, arguments: Json, call: Call) -> Result<Json, ToolError> {
+    let span = tracing::info_span!(
+        "execute_tool",
+        otel.name = %format_args!("execute_tool {}", tool.spec().name),
+        otel.status_code = Empty,
+        gen_ai.operation.name = "execute_tool",
+        gen_ai.tool.name = tool.spec().name,
+        gen_ai.tool.call.id = call.intent.map(tracing::field::display),
+    );
+    let result = guarded(tool, tool.handler().call(arguments, call))
+        .instrument(span.clone())
+        .await
+        .flatten();
+    result.inspect_err(|_| _ = span.record("otel.status_code", "error"))
 }
 
 async fn guarded<T>(tool: &Tool, call: impl Future<Output = T>) -> Result<T, ToolError> {

@@ -32,6 +32,18 @@ impl<'a> Listing<'a, FailureView> {
     pub fn failures(runner: &'a dyn Runner) -> Self {
         Self::new(Box::new(move |last| runner.failures(last.map(|failure| failure.id))))
     }
+
+    /// Retries each of them, and says how many that was.
+    pub async fn retry_all(runner: &'a dyn Runner, fresh: bool) -> Result<u64, RunnerError> {
+        let (mut failures, mut retried) = (Self::failures(runner), 0);
+        while let Some(page) = failures.next_page().await? {
+            for failure in page {
+                runner.retry(failure.id, fresh).await?;
+                retried += 1;
+            }
+        }
+        Ok(retried)
+    }
 }
 
 impl<'a, T: Clone> Listing<'a, T> {

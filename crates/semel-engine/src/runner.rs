@@ -1,13 +1,17 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures_util::future::BoxFuture;
+use futures_util::stream::BoxStream;
+use schemars::JsonSchema;
 use semel_core::machine::{Attention, Outcome, Refusal};
 use semel_core::{
     ActivationId, Decision, Digest, Event, EventError, EventId, IntentId, Key, Resolution, Step,
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{FailureView, KeyView, Status, WaitView};
+use crate::replay::Case;
+use crate::{Delta, FailureView, Found, KeyView, Search, Status, Timeline, WaitView};
 
 /// Hosts keys, and answers for them.
 ///
@@ -25,7 +29,20 @@ pub trait Runner: Send + Sync {
     ) -> Result<Vec<Admission>, RunnerError>;
 
     /// Accepts one event and waits for its outcome. A duplicate gets the first one's.
-    async fn call(&self, agent: &str, event: Event) -> Result<Outcome, RunnerError>;
+    async fn call(&self, agent: &str, event: Event) -> Result<Outcome, RunnerError> {
+        self.call_until(agent, event, Box::pin(std::future::pending()))
+            .await?
+            .outcome
+            .ok_or(RunnerError::Stopped)
+    }
+
+    /// [`call`](Self::call), which stops waiting once `until` is ready or the runner shuts down.
+    async fn call_until(
+        &self,
+        agent: &str,
+        event: Event,
+        until: BoxFuture<'_, ()>,
+    ) -> Result<Called, RunnerError>;
 
     /// How much of a named source has been taken.
     async fn cursor(&self, agent: &str, source: &str) -> Result<SourceCursor, RunnerError>;
@@ -35,6 +52,14 @@ pub trait Runner: Send + Sync {
 
     /// Waits until there is a step after this position.
     async fn wait_for_steps(&self, after: u64) -> Result<(), RunnerError>;
+
+    /// The position of the last step.
+    async fn position(&self) -> Result<u64, RunnerError>;
+
+    /// Model text as it is written, from now on. A listener that falls behind misses some.
+    fn deltas(&self) -> BoxStream<'static, Delta> {
+        Box::pin(futures_util::stream::pending())
+    }
 
     /// Counts over all agents.
     async fn status(&self) -> Result<Status, RunnerError>;
@@ -50,10 +75,30 @@ pub trait Runner: Send + Sync {
     async fn wait(&self, id: IntentId) -> Result<WaitView, RunnerError>;
 
     /// Decides an approval or answers a question. Repeating the first decision changes nothing.
-    async fn decide(&self, id: IntentId, decision: Decision) -> Result<Decided, RunnerError>;
+    async fn decide(&self, id: IntentId, decision: Decision) -> Result<Decided, RunnerError> {
+        self.decide_as(None, id, decision).await
+    }
+
+    /// [`decide`](Self::decide), with a step that says who did.
+    async fn decide_as(
+        &self,
+        by: Option<&str>,
+        id: IntentId,
+        decision: Decision,
+    ) -> Result<Decided, RunnerError>;
 
     /// Settles an effect in doubt.
-    async fn resolve(&self, id: IntentId, resolution: Resolution) -> Result<(), RunnerError>;
+    async fn resolve(&self, id: IntentId, resolution: Resolution) -> Result<(), RunnerError> {
+        self.resolve_as(None, id, resolution).await
+    }
+
+    /// [`resolve`](Self::resolve), with a step that says who did.
+    async fn resolve_as(
+        &self,
+        by: Option<&str>,
+        id: IntentId,
+        resolution: Resolution,
+    ) -> Result<(), RunnerError>;
 
     /// The next failed and stalled activations, oldest first. It gives none only at the end.
     async fn failures(&self, after: Option<ActivationId>) -> Result<Vec<FailureView>, RunnerError>;
@@ -68,6 +113,15 @@ pub trait Runner: Send + Sync {
     /// A key, under each agent that has it.
     async fn show(&self, key: &Key) -> Result<Vec<KeyView>, RunnerError>;
 
+    /// One page of activations.
+    async fn search(&self, search: Search) -> Result<Found, RunnerError>;
+
+    /// One activation.
+    async fn timeline(&self, id: ActivationId) -> Result<Timeline, RunnerError>;
+
+    /// What it takes to replay an activation.
+    async fn case(&self, id: ActivationId) -> Result<Case, RunnerError>;
+
     /// Waits until all that is left waits for a person, a paused agent, or a time beyond `horizon`.
     async fn settle(&self, horizon: Duration) -> Result<(), RunnerError>;
 
@@ -76,8 +130,18 @@ pub trait Runner: Send + Sync {
     async fn shutdown(&self) -> Result<(), RunnerError>;
 }
 
+/// An event that is stored, and what has come of it so far.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Called {
+    /// Its activation.
+    pub activation: ActivationId,
+    /// `None` if it goes on.
+    pub outcome: Option<Outcome>,
+}
+
 /// What became of a submitted event.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
 pub enum Admission {
     /// It is stored.
     Accepted(ActivationId),
@@ -90,7 +154,8 @@ pub enum Admission {
 }
 
 /// When a decision was taken.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
 pub enum Decided {
     /// By this call.
     Now,
@@ -100,16 +165,18 @@ pub enum Decided {
 
 /// Where submitted events came from. Its cursor moves in the same write as the events, so events
 /// that have no id are still taken once.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Source {
     /// A lasting name, such as a file's path.
     pub name: String,
+    /// Its cursor now. If another reader has moved that, no event is taken.
+    pub from: SourceCursor,
     /// For each event, the cursor once it is taken.
     pub cursors: Vec<SourceCursor>,
 }
 
 /// How far a [`Source`] has been read.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct SourceCursor {
     /// The number of events.
     pub events: u64,
@@ -158,6 +225,9 @@ pub enum RunnerError {
         /// The limit.
         limit: usize,
     },
+    /// The source is not at [`Source::from`].
+    #[error("another process is taking events from {0:?}; let it end, and then run this again")]
+    SourceMoved(String),
     /// Nothing has this id.
     #[error(
         "nothing here has the id {0}; it is mistyped, from another data folder, or past retention"
@@ -169,6 +239,9 @@ pub enum RunnerError {
     /// The runner is shutting down.
     #[error("the runner is shutting down")]
     Stopped,
+    /// Another process holds the runner, and it could not be reached or did not agree.
+    #[error("{0}")]
+    Remote(String),
     /// Storage failed. Nothing that was acknowledged is lost, but the runner does nothing more.
     #[error("{0}")]
     Halted(String),

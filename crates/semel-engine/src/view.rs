@@ -3,12 +3,15 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use semel_core::machine::{Phase, Stage};
-use semel_core::{ActivationId, EventId, IntentId, Json, Key, Reason, Step, StepKind, Timestamp};
+use semel_core::{
+    ActivationId, Definition, EventId, IntentId, Json, Key, Reason, Step, StepKind, Timestamp,
+};
 use serde::{Deserialize, Serialize};
 
 /// A completed event.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Output {
     /// The event's id or, if it had none, its activation's.
     pub id: EventId,
@@ -26,12 +29,14 @@ impl Output {
     pub fn of(step: &Step) -> Option<Self> {
         let StepKind::Completed { output, context } = &step.kind else { return None };
         let id = step.event.clone().or_else(|| Some(step.activation?.to_string().into()))?;
-        Some(Self { id, key: step.key.clone(), output: output.clone(), context: context.clone() })
+        let output =
+            || Self { id, key: step.key.clone(), output: output.clone(), context: context.clone() };
+        (!Definition::is_builtin(&step.agent)).then(output)
     }
 }
 
 /// Counts over all agents.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Status {
     /// Events that wait for their turn.
     pub queued: u64,
@@ -60,7 +65,7 @@ pub struct Status {
 }
 
 /// An agent that takes events but runs none.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Paused {
     /// Its name.
     pub agent: Arc<str>,
@@ -69,7 +74,7 @@ pub struct Paused {
 }
 
 /// An intent that has no answer yet.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct WaitView {
     /// The intent.
     pub id: IntentId,
@@ -96,7 +101,7 @@ pub struct WaitView {
 }
 
 /// A failed or stalled activation.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct FailureView {
     /// The activation.
     pub id: ActivationId,
@@ -115,7 +120,7 @@ pub struct FailureView {
 }
 
 /// One key of one agent.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct KeyView {
     /// The agent.
     pub agent: Arc<str>,
@@ -140,7 +145,7 @@ pub struct KeyView {
 }
 
 /// The activation that holds a key.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ActivationView {
     /// The activation.
     pub id: ActivationId,
@@ -153,7 +158,7 @@ pub struct ActivationView {
 }
 
 /// A queued event.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct QueuedView {
     /// Its activation.
     pub id: ActivationId,
@@ -162,7 +167,7 @@ pub struct QueuedView {
 }
 
 /// A list in memory.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ListView {
     /// How many items it has.
     pub length: u64,

@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use semel_core::{Context, Cost, Digest, Error, Json, Lookup, ModelCall, Reason, excerpt};
 use tokio::sync::Semaphore;
+use tracing::Instrument;
 
 use crate::fault::Fault;
 use crate::limiter::{self, Limiter, STRIKES};
 use crate::transport::{Http, Paid};
-use crate::{ConfigError, Mock, ModelConfig, Provider, Reply, Request, codec};
+use crate::{ConfigError, Mock, ModelConfig, Provider, Reply, Request, codec, describe};
 
 /// A client for one model. Clones share its connections and limits.
 #[derive(Clone)]
@@ -61,22 +62,34 @@ impl Model {
     /// It waits out passing faults for as long as they last. If the future is dropped before the
     /// reply arrives, the provider may charge for it, and it is asked for again next time.
     pub async fn ask(&self, ctx: &Context, request: &Request<'_>) -> Result<Reply, Error> {
-        let mut call = match ctx.model_call(self.digest(request)).await? {
-            Lookup::Replayed(body) => return self.decode(&String::from_utf8_lossy(&body)),
-            Lookup::Missing(call) => call,
-        };
-        match self.send(request, Some(&mut call)).await {
-            Ok(Paid { body, usage }) => {
-                call.record(body.as_bytes(), usage).await?;
-                self.decode(&body)
+        let (span, mut usage) = (describe::span(&self.0.config, ctx, request), None);
+        let asking = async {
+            let preamble = self.preamble(request);
+            let mut call = match ctx.model_call(Digest::of(&(preamble, request.messages))).await? {
+                Lookup::Replayed(body) => return self.decode(&String::from_utf8_lossy(&body)),
+                Lookup::Missing(call) => call,
+            };
+            call.describe(
+                (preamble, &|| describe::preamble(&self.0.config, request)),
+                request.messages.len(),
+                &describe::latest(request),
+            )?;
+            match self.send(request, Some(&mut call)).await {
+                Ok(paid) => {
+                    call.record(paid.body.as_bytes(), *usage.insert(paid.usage)).await?;
+                    self.decode(&paid.body)
+                }
+                Err(error) => Err(call.fail(error)),
             }
-            Err(error) => Err(call.fail(error)),
-        }
+        };
+        let reply = asking.instrument(span.clone()).await;
+        describe::close(&span, usage, &reply);
+        reply
     }
 
-    /// Covers what the request means and not how it is sent, so that a new address, key or release
-    /// of Semel still finds the reply.
-    pub(crate) fn digest(&self, request: &Request<'_>) -> Digest {
+    /// The digest of all but the messages. It covers what the request means and not how it is sent,
+    /// so that a new address, key or release of Semel still finds the reply.
+    pub(crate) fn preamble(&self, request: &Request<'_>) -> Digest {
         let ModelConfig { provider, name, max_tokens, temperature, extra, .. } = &self.0.config;
         let tools: Vec<_> = request
             .tools
@@ -87,7 +100,6 @@ impl Model {
         Digest::of(&(
             (provider, name, max_tokens, temperature, extra),
             request.instructions,
-            request.messages,
             tools,
             output,
         ))
@@ -101,22 +113,32 @@ impl Model {
         let Inner { config, transport, limiter, permits } = &*self.0;
         let cost = if matches!(transport, Transport::Mock(_)) { Cost::Free } else { Cost::Billed };
         let (mut first_send, mut failures, mut strikes) = (None, 0, 0);
+        let mut streams = config.stream && call.as_ref().is_some_and(|call| call.streams());
         loop {
             let permit = permits.acquire().await;
             let send = limiter.open().await;
             if let Some(call) = &mut call {
                 call.permit(cost).await?;
             }
+            let watched = call.as_deref().filter(|_| streams);
             let sent = match transport {
-                Transport::Mock(mock) => mock.send(request).await,
+                Transport::Mock(mock) => mock.send(request, watched).await,
                 // Boxed, or every attempt would carry room for an HTTP exchange.
-                Transport::Http(http) => Box::pin(http.send(config, request)).await,
+                Transport::Http(http) => Box::pin(http.send(config, request, watched)).await,
             };
             let first_send = *first_send.get_or_insert(send);
             let cause = match sent {
                 Ok(paid) => {
                     limiter.passed(send);
                     return Ok(paid);
+                }
+                // Some models and servers refuse to stream, or to stream with tools.
+                Err(Fault::Final(error))
+                    if cost == Cost::Billed
+                        && error.reason() == Some(Reason::Model)
+                        && std::mem::take(&mut streams) =>
+                {
+                    continue;
                 }
                 Err(Fault::Final(error)) => return Err(error),
                 Err(Fault::Forbidden { cause }) if limiter.has_passed() => {

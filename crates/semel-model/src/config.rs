@@ -59,6 +59,10 @@ pub struct ModelConfig {
     pub temperature: Option<f64>,
     /// More fields for the request's body, such as Anthropic's `thinking`. Objects are merged.
     pub extra: Object,
+    /// Whether to stream replies when the runner wants their text as it is written. Default: yes.
+    pub stream: bool,
+    /// Whether it may go without an API key, because it is only to read stored replies.
+    pub offline: bool,
 }
 
 impl ModelConfig {
@@ -74,6 +78,8 @@ impl ModelConfig {
             max_tokens: None,
             temperature: None,
             extra: Object::new(),
+            stream: true,
+            offline: false,
         }
     }
 

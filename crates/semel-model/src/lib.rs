@@ -26,6 +26,7 @@ mod client;
 mod codec;
 mod config;
 mod conversation;
+mod describe;
 mod fault;
 mod history;
 mod limiter;

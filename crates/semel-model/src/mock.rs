@@ -3,6 +3,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use semel_core::ModelCall;
+
 use crate::fault::Fault;
 use crate::transport::Paid;
 use crate::{Message, Reply, Request};
@@ -50,17 +52,38 @@ impl Mock {
         self.calls.load(Relaxed)
     }
 
-    pub(crate) async fn send(&self, request: &Request<'_>) -> Result<Paid, Fault> {
+    pub(crate) async fn send(
+        &self,
+        request: &Request<'_>,
+        watched: Option<&ModelCall<'_>>,
+    ) -> Result<Paid, Fault> {
         self.calls.fetch_add(1, Relaxed);
-        if !self.delay.is_zero() {
+        let slowly = watched.filter(|_| !self.delay.is_zero());
+        if slowly.is_none() && !self.delay.is_zero() {
             tokio::time::sleep(self.delay).await;
         }
         let reply = (self.respond)(request)
             .map_err(|(status, body)| Fault::of_response(status, &Default::default(), &body))?;
+        match (slowly, watched) {
+            (Some(call), _) => write_slowly(&reply.text, self.delay, call).await,
+            (_, Some(call)) => call.delta(&reply.text),
+            _ => {}
+        }
         let body = serde_json::to_string(&reply).expect("a reply can always be written");
         let request_bytes =
             request.instructions.len() + request.messages.iter().map(size).sum::<usize>();
         Ok(Paid::new(body, request_bytes, (None, None)))
+    }
+}
+
+/// Spreads some text over a time, in a piece for about every 100 ms of it.
+async fn write_slowly(text: &str, time: Duration, call: &ModelCall<'_>) {
+    let (start, words) =
+        (tokio::time::Instant::now(), text.split_inclusive(' ').collect::<Vec<_>>());
+    let count = (time.as_millis() / 100).clamp(1, words.len().max(1) as u128) as usize;
+    for piece in 0..count {
+        call.delta(&words[words.len() * piece / count..words.len() * (piece + 1) / count].concat());
+        tokio::time::sleep_until(start + time * (piece + 1) as u32 / count as u32).await;
     }
 }
 

@@ -58,7 +58,7 @@ impl Recording {
     /// The recorded reply, or else the model's, which is on disk before this returns. It waits out
     /// passing faults for as long as they last.
     pub async fn ask(&self, model: &Model, request: &Request<'_>) -> Result<Reply, RecordingError> {
-        let digest = model.digest(request);
+        let digest = Digest::of(&(model.preamble(request), request.messages));
         let occurrence =
             *self.counts.lock().entry(digest).and_modify(|count| *count += 1).or_default();
         let path = self.folder.join(format!("{digest}-{occurrence}.reply"));

@@ -1,10 +1,11 @@
 //! Sends one request over HTTP, once.
 
-use semel_core::{Error, Json, Reason, Secret, Usage};
+use futures_util::{StreamExt, TryStreamExt};
+use semel_core::{Error, Json, ModelCall, Reason, Secret, Usage};
 use semel_http::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
-use semel_http::{Client, Url};
+use semel_http::{Client, Response, Url};
 
-use crate::codec::Codec;
+use crate::codec::{Assembler, Codec};
 use crate::config::variable;
 use crate::fault::Fault;
 use crate::{ConfigError, ModelConfig, Request};
@@ -58,7 +59,10 @@ impl Http {
 
         let key_env = config.api_key_env.as_deref().unwrap_or(api.key_env);
         let key = variable(key_env).map(|key| Secret::new(&key));
-        if key.is_none() && (config.base_url.is_none() || config.api_key_env.is_some()) {
+        if key.is_none()
+            && !config.offline
+            && (config.base_url.is_none() || config.api_key_env.is_some())
+        {
             return Err(ConfigError::NoKey(key_env.into()));
         }
         let mut headers = HeaderMap::new();
@@ -76,49 +80,108 @@ impl Http {
         Ok(Self { codec, base_url, client, url, headers, key })
     }
 
+    /// With `watched`, the reply is streamed to it. It is still given only once it is whole.
     pub(crate) async fn send(
         &self,
         config: &ModelConfig,
         request: &Request<'_>,
+        watched: Option<&ModelCall<'_>>,
     ) -> Result<Paid, Fault> {
-        let body = self.codec.encode(config, request).merged(&config.extra).to_string();
+        let (mut url, mut body, mut assembler) =
+            (self.url.clone(), self.codec.encode(config, request), None);
+        if watched.is_some() {
+            let streaming = self.codec.stream(&mut url, body);
+            (body, assembler) = (streaming.0, Some(streaming.1));
+        }
+        let body = body.merged(&config.extra).to_string();
         let request_bytes = body.len();
-        let post = self
-            .client
-            .post(self.url.clone())
-            .headers(self.headers.clone())
-            .timeout(config.timeout);
+        let post = self.client.post(url).headers(self.headers.clone()).timeout(config.timeout);
         let response = post.body(body).send().await.map_err(|error| match error.is_connect() {
             true => {
                 Fault::Busy { cause: semel_http::describe(error), throttled: false, wait: None }
             }
-            false => Fault::Broken { cause: semel_http::describe(error) },
+            false => broken(semel_http::describe(error)),
         })?;
 
         let (status, headers) = (response.status(), response.headers().clone());
-        let body = semel_http::text(response, MAX_REPLY)
-            .await
-            .map_err(|error| Fault::Broken { cause: semel_http::describe(error) })?;
-        let body = body.map_err(|size| {
-            let message = format!(
-                "the model's reply is at least {size} bytes, over the limit of {MAX_REPLY}"
-            );
-            Fault::Final(Error::new(Reason::Model, message))
-        })?;
+        // Some servers answer whole whatever they are asked.
+        let is_stream = headers
+            .get(CONTENT_TYPE)
+            .is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"));
+        let body = match assembler.zip(watched).filter(|_| is_stream && status.is_success()) {
+            Some((assembler, call)) => self.assemble(response, assembler, call).await?,
+            None => semel_http::text(response, MAX_REPLY)
+                .await
+                .map_err(|error| broken(semel_http::describe(error)))?
+                .map_err(too_large)?,
+        };
         let body = Secret::scrub(&self.key, body);
         if !status.is_success() {
             return Err(Fault::of_response(status.as_u16(), &headers, &body));
         }
-
         let json = body.parse::<Json>().unwrap_or_else(|_| Json::null());
-        // Some gateways send their headers early, and then report a fault under a 200.
-        if json.field("error").is_some_and(|error| !error.is_null()) {
-            let status = json
-                .field("error.code")
-                .and_then(|code| code.parse().ok())
-                .filter(|code| (400..600).contains(code));
-            return Err(Fault::of_response(status.unwrap_or(502), &headers, &body));
-        }
+        check_for_error(&json, &headers)?;
         Ok(Paid::new(body, request_bytes, self.codec.usage(&json)))
     }
+
+    async fn assemble(
+        &self,
+        response: Response,
+        mut assembler: Box<dyn Assembler>,
+        call: &ModelCall<'_>,
+    ) -> Result<String, Fault> {
+        let (headers, mut size) = (response.headers().clone(), 0);
+        // Each word comes wrapped in a hundred bytes or more.
+        let bytes = response
+            .bytes_stream()
+            .map_err(|error| std::io::Error::other(semel_http::describe(error)))
+            .take_while(|chunk| {
+                size += chunk.as_ref().map_or(0, |chunk| chunk.len() as u64);
+                std::future::ready(size <= 4 * MAX_REPLY)
+            });
+        let mut events = std::pin::pin!(sse_stream::SseStream::from_bytes_stream(bytes));
+        let mut cause = "the stream ended before the reply did".into();
+        while let Some(event) = events.next().await {
+            match event.map(|event| event.data) {
+                Ok(Some(data)) => {
+                    let event = Json::or_string(&Secret::scrub(&self.key, data));
+                    check_for_error(&event, &headers)?;
+                    call.delta(&assembler.push(&event));
+                }
+                Ok(None) => {}
+                // If the reply was whole by then, it is still good, and must not be paid for again.
+                Err(error) => {
+                    cause = format!("the stream broke off: {error}");
+                    break;
+                }
+            }
+        }
+        assembler.finish().ok_or_else(|| broken(cause))
+    }
+}
+
+fn broken(cause: String) -> Fault {
+    Fault::Broken { cause }
+}
+
+fn too_large(size: u64) -> Fault {
+    Fault::Final(Error::new(
+        Reason::Model,
+        format_args!("the model's reply is at least {size} bytes, over the limit of {MAX_REPLY}"),
+    ))
+}
+
+/// Streams and some gateways send their headers early, and then report a fault under a 200.
+fn check_for_error(json: &Json, headers: &HeaderMap) -> Result<(), Fault> {
+    let Some(error) = json.field("error").filter(|error| !error.is_null()) else { return Ok(()) };
+    let status = error
+        .field("code")
+        .and_then(|code| code.parse().ok())
+        .filter(|code| (400..600).contains(code));
+    let named = match error.field("type").map(|kind| kind.to_text()).as_deref() {
+        Some("overloaded_error") => 529,
+        Some("rate_limit_error") => 429,
+        _ => 502,
+    };
+    Err(Fault::of_response(status.unwrap_or(named), headers, json.as_str()))
 }

@@ -29,3 +29,17 @@ mod runner;
 
 pub use crash::Crash;
 pub use runner::TestRunner;
+
+/// Runs a case that `semel replay --export` wrote through this agent, with no network and no effects.
+///
+/// # Panics
+/// With a diff, if the agent no longer does what it did.
+pub async fn assert_replays(agent: semel_core::Definition, case: &str) {
+    use semel_engine::replay::{Mode, replay};
+    let case = case.parse().unwrap_or_else(|error| panic!("{error}"));
+    if let Some(difference) =
+        replay(&agent.into(), case, Mode::Offline).await.expect("nothing is asked of the world")
+    {
+        panic!("{difference}");
+    }
+}

@@ -39,6 +39,8 @@
 //! | `acdp` | `acdp`, to sign and publish results, and to verify those of others | |
 //! | `registry` | `registry`, an ACDP registry | |
 //! | `cli` | `cli`, the `semel` commands for your own agents | |
+//! | `otlp` | Spans over OTLP, from those commands | |
+//! | `server` | `server`, the HTTP API and the console, and its client | |
 //! | `testkit` | `testkit`, a runner for tests | |
 
 pub use schemars;
@@ -59,8 +61,9 @@ pub use semel_core::{
 #[cfg(feature = "direct")]
 pub use semel_direct as direct;
 pub use semel_engine::{
-    ActivationView, Admission, Decided, FailureView, KeyView, ListView, Listing, Output, Paused,
-    QueuedView, Runner, RunnerError, Source, SourceCursor, Status, WaitView,
+    ActivationView, Admission, Called, Decided, Delta, FailureView, Found, KeyView, ListView,
+    Listing, Output, Paused, QueuedView, Runner, RunnerError, Search, Source, SourceCursor, State,
+    Status, Summary, Timeline, WaitView, replay,
 };
 #[cfg(feature = "langgraph")]
 pub use semel_langgraph as langgraph;
@@ -124,6 +127,8 @@ pub use semel_model as model;
 pub use semel_pydantic as pydantic;
 #[cfg(feature = "registry")]
 pub use semel_registry as registry;
+#[cfg(feature = "server")]
+pub use semel_server as server;
 #[cfg(feature = "direct")]
 pub use semel_store as store;
 #[cfg(feature = "testkit")]

@@ -53,7 +53,12 @@ impl Publishing {
     ) -> Definition {
         publisher.slug.get_or_insert_with(|| inner.name().into());
         let publish = effect::tool(publisher.client.clone());
-        inner.effect(publish.clone()).wrap(Self { publisher, task, yields, publish })
+        inner.attach(publisher.client.clone()).effect(publish.clone()).wrap(Self {
+            publisher,
+            task,
+            yields,
+            publish,
+        })
     }
 
     /// The prompt, with its parents as they were when this activation first retrieved them.

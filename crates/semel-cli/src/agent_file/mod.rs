@@ -9,7 +9,7 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use mcp::McpEntry;
 use publish::PublishEntry;
 use semel_core::{Budget, Definition, Json, Limits, Settings};
@@ -66,13 +66,57 @@ struct ModelEntry {
     temperature: Option<f64>,
     #[serde(default)]
     extra: serde_json::Map<String, Value>,
+    stream: Option<bool>,
     script: Option<PathBuf>,
 }
 
+/// What an agent is loaded for.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Purpose {
+    Run,
+    /// It will call no model or tool, so it needs none of their credentials.
+    Replay,
+}
+
+/// The agent that a command line names. One from a file is added to `agents`.
+pub(crate) async fn choose(
+    path: Option<&Path>,
+    agents: &mut Vec<Definition>,
+    data: &Path,
+    purpose: Purpose,
+) -> Result<Definition> {
+    let names = agents.iter().map(Definition::name).collect::<Vec<_>>().join(", ");
+    let Some(path) = path else {
+        return match &agents[..] {
+            [only] => Ok(only.clone()),
+            [] => bail!("say which agent, as in `run agent.toml --events events.jsonl`"),
+            _ => bail!("say which agent: {names}"),
+        };
+    };
+    if let Some(agent) = agents.iter().find(|agent| path.as_os_str() == agent.name()) {
+        return Ok(agent.clone());
+    }
+    if !agents.is_empty() && !path.exists() {
+        bail!("{path:?} is neither a file nor one of this program's agents: {names}");
+    }
+    let agent = load(path, data, purpose).await?;
+    agents.push(agent.clone());
+    Ok(agent)
+}
+
 /// `data` is the data folder, which has the local registry and the keys of agents that publish.
-pub(crate) async fn load(path: &Path, data: &Path) -> Result<Definition> {
+pub(crate) async fn load(path: &Path, data: &Path, purpose: Purpose) -> Result<Definition> {
     let document = Document::read(path)?;
-    let file: AgentFile = document.parse(&TOP_LEVEL)?;
+    let mut file: AgentFile = document.parse(&TOP_LEVEL)?;
+    if Definition::is_builtin(&file.name) {
+        bail!(
+            "{}: names that start with \"semel.\" are Semel's own; choose another",
+            path.display()
+        );
+    }
+    if purpose == Purpose::Replay {
+        file.tools.iter_mut().for_each(ToolEntry::drop_credentials);
+    }
 
     let mut tools = Toolset::default();
     for entry in &file.tools {
@@ -86,7 +130,7 @@ pub(crate) async fn load(path: &Path, data: &Path) -> Result<Definition> {
         }
     }
     let output_schema = file.output_schema.map(|schema| document.schema(&schema)).transpose()?;
-    let mut agent = Agent::new(&file.name, file.model.build(&document)?)
+    let mut agent = Agent::new(&file.name, file.model.build(&document, purpose)?)
         .instructions(file.instructions.trim())
         .toolset(tools);
     if let Some(turns) = file.history {
@@ -115,7 +159,7 @@ pub(crate) async fn load(path: &Path, data: &Path) -> Result<Definition> {
 }
 
 impl ModelEntry {
-    fn build(self, document: &Document) -> Result<Model> {
+    fn build(self, document: &Document, purpose: Purpose) -> Result<Model> {
         let in_model = |error| anyhow::anyhow!("{}: [model]: {error}", document.path.display());
         let provider = self
             .provider
@@ -130,6 +174,8 @@ impl ModelEntry {
             self.api_key_env.map(|name| document.variable(&name).map(Into::into)).transpose()?;
         config.max_concurrency = self.max_concurrency.unwrap_or(config.max_concurrency);
         config.timeout = self.timeout.unwrap_or(config.timeout);
+        (config.stream, config.offline) =
+            (self.stream.unwrap_or(config.stream), purpose == Purpose::Replay);
         config.max_tokens = self.max_tokens;
         config.temperature = self.temperature;
         config.extra =

@@ -1,6 +1,7 @@
 //! The script that the mock provider follows.
 
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::Result;
 use semel_core::Json;
@@ -13,6 +14,8 @@ use crate::document::Document;
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Script {
+    #[serde(default, with = "humantime_serde")]
+    delay: Duration,
     rules: Vec<Rule>,
 }
 
@@ -37,15 +40,16 @@ struct Line {
 
 pub(super) fn load(path: &Path) -> Result<Mock> {
     let script: Script = Document::read(path)?.parse(&[])?;
-    let shown = path.display().to_string();
-    Ok(Mock::fallible(move |request| {
+    let (shown, delay) = (path.display().to_string(), script.delay);
+    let mock = Mock::fallible(move |request| {
         script.reply(request).ok_or_else(|| {
             (
                 400,
                 format!("{shown} has no reply for this event at this point; add a rule or a reply"),
             )
         })
-    }))
+    });
+    Ok(mock.with_delay(delay))
 }
 
 impl Script {

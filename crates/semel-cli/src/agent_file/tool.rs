@@ -99,6 +99,10 @@ impl ToolEntry {
         }
     }
 
+    pub(super) fn drop_credentials(&mut self) {
+        (self.headers_env, self.secret_env) = Default::default();
+    }
+
     /// Settings that would be ignored, so that the tool would not behave as its author thinks.
     fn contradiction(&self) -> Option<&'static str> {
         let about_approval = self.approval_timeout.is_some() || self.on_approval_timeout.is_some();

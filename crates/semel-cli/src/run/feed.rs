@@ -8,8 +8,8 @@ use semel_engine::{Admission, RunnerError, Source, SourceCursor};
 
 use super::Session;
 use super::input::{self, Checked, Input};
-use crate::events::{Events, Located};
 use crate::{BadInput, Exit};
+use semel_engine::events::{Events, Located};
 
 const BATCH: usize = 512;
 const BREATH: Duration = Duration::from_millis(10);
@@ -18,8 +18,9 @@ struct Feed<'a> {
     session: &'a Session<'a>,
     /// What to call the input in a message.
     shown: String,
-    /// A file's name in the store, and how much of it is taken.
-    source: Option<(String, SourceCursor)>,
+    /// A file's name in the store, its cursor there, and how much of it is taken. Those two differ
+    /// while a changed file is read again from its start.
+    source: Option<(String, SourceCursor, SourceCursor)>,
 }
 
 pub(super) async fn feed(session: &Session<'_>, input: Input) -> Result<()> {
@@ -30,8 +31,10 @@ pub(super) async fn feed(session: &Session<'_>, input: Input) -> Result<()> {
             u64::MAX,
         ),
         Input::File(file) => {
-            let name = file.source_name(&session.args.data)?;
-            let (events, taken) = resume(session, &file, &name).await?;
+            let name =
+                file.source_name(session.args.url.is_none().then_some(&session.args.data))?;
+            let stored = session.runner.cursor(session.agent.name(), &name).await?;
+            let (events, taken) = resume(session, &file, stored).await?;
             session.tally.borrow_mut().seen += taken.events;
             // Whatever was appended since the check is left for the next run.
             let most = file.events.saturating_sub(taken.events);
@@ -40,7 +43,7 @@ pub(super) async fn feed(session: &Session<'_>, input: Input) -> Result<()> {
                 Feed {
                     session,
                     shown: file.path.display().to_string(),
-                    source: Some((name, taken)),
+                    source: Some((name, stored, taken)),
                 },
                 events,
                 most,
@@ -84,12 +87,9 @@ pub(super) async fn feed(session: &Session<'_>, input: Input) -> Result<()> {
 async fn resume(
     session: &Session<'_>,
     file: &Checked,
-    name: &str,
+    taken: SourceCursor,
 ) -> Result<(Events, SourceCursor)> {
-    let (taken, events) = (
-        session.runner.cursor(session.agent.name(), name).await?,
-        file.read(&session.agent.settings)?,
-    );
+    let events = file.read(&session.agent.settings)?;
     if let Some(events) = tokio::task::spawn_blocking(move || input::skip(events, taken)).await?? {
         return Ok((events, taken));
     }
@@ -112,18 +112,18 @@ impl Feed<'_> {
         let Session { runner, agent, run, .. } = self.session;
         let mut settled = false;
         while !batch.is_empty() {
-            let source = self.source.clone().map(|(name, start)| {
+            let source = self.source.clone().map(|(name, from, start)| {
                 let cursors = batch.iter().scan(start, |cursor, (_, event)| {
                     *cursor = cursor.after(event);
                     Some(*cursor)
                 });
-                Source { name, cursors: cursors.collect() }
+                Source { name, from, cursors: cursors.collect() }
             });
             let events = batch.iter().map(|(_, event)| event.clone()).collect();
             let mut admissions = runner.submit(agent.name(), events, source.clone()).await?;
             let full = admissions.pop_if(|admission| matches!(admission, Admission::Full(_)));
             if let (Some(source), Some(last)) = (source, admissions.len().checked_sub(1)) {
-                self.source = Some((source.name, source.cursors[last]));
+                self.source = Some((source.name, source.cursors[last], source.cursors[last]));
             }
             for (admission, located) in admissions.iter().zip(batch.drain(..admissions.len())) {
                 self.count(*admission, located);

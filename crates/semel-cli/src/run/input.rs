@@ -10,7 +10,7 @@ use semel_core::Settings;
 use semel_engine::SourceCursor;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
-use crate::events::{BadEvent, Events, Located};
+use semel_engine::events::{BadEvent, Events, Located};
 
 const MAX_REPORTED: usize = 10;
 /// How far the reader may be ahead of the runner, in events and in KiB.
@@ -50,7 +50,7 @@ impl Input {
         let mut checked = Checked { path: path.into(), events: 0, all_have_ids: true };
         let (mut events, mut faults) = (Events::new(file, settings), Vec::new());
         while faults.len() < MAX_REPORTED
-            && let Some(event) = events.next().with_context(|| format!("cannot read {shown}"))?
+            && let Some(event) = events.read().with_context(|| format!("cannot read {shown}"))?
         {
             checked.events += 1;
             match event {
@@ -74,8 +74,16 @@ fn open(path: &Path) -> Result<File> {
 
 impl Checked {
     /// The name of its cursor. It is relative, so the file and the folder can be moved together.
-    pub(super) fn source_name(&self, data: &Path) -> Result<String> {
-        let (file, data) = (self.path.canonicalize()?, data.canonicalize()?);
+    /// For a server elsewhere, it names this machine.
+    pub(super) fn source_name(&self, data: Option<&PathBuf>) -> Result<String> {
+        let file = self.path.canonicalize()?;
+        let Some(data) = data.map(|data| data.canonicalize()).transpose()? else {
+            return Ok(format!(
+                "{}:{}",
+                rustix::system::uname().nodename().to_string_lossy(),
+                file.display()
+            ));
+        };
         Ok(pathdiff::diff_paths(&file, data).unwrap_or(file).to_string_lossy().into())
     }
 
@@ -88,7 +96,7 @@ impl Checked {
 pub(super) fn skip(mut events: Events, taken: SourceCursor) -> io::Result<Option<Events>> {
     let mut cursor = SourceCursor::default();
     while cursor.events < taken.events {
-        let Some(Ok((_, event))) = events.next()? else { return Ok(None) };
+        let Some(Ok((_, event))) = events.read()? else { return Ok(None) };
         cursor = cursor.after(&event);
     }
     Ok((cursor == taken).then_some(events))
@@ -102,7 +110,7 @@ pub(super) fn read_ahead(mut events: Events, most: u64) -> mpsc::Receiver<Item> 
     std::thread::spawn(move || {
         runtime.block_on(async {
             for _ in 0..most {
-                let item = match events.next().transpose()? {
+                let item = match events.read().transpose()? {
                     Ok(Ok(located)) => {
                         let kib = (located.1.data.as_str().len() >> 10).min(AHEAD_KIB as usize);
                         Ok(Ok((located, room.clone().acquire_many_owned(kib as u32).await.ok()?)))

@@ -9,17 +9,21 @@ mod tally;
 use std::cell::{Cell, RefCell};
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow};
 use indicatif::{ProgressBar, ProgressStyle};
 use input::Input;
 use semel_core::Definition;
 use semel_direct::{Direct, Options};
 use semel_engine::{Listing, Output, Runner};
+use semel_server::{Config, Server};
 use tally::Tally;
 
+use crate::agent_file::Purpose;
 use crate::args::{Args, Run};
+use crate::reach::{Reached, reach};
 use crate::signals::Signals;
 use crate::terminal::{inert, json_line, say};
 use crate::{BadInput, Exit, agent_file};
@@ -39,10 +43,14 @@ struct Session<'a> {
     bar: ProgressBar,
     /// While a person is being asked, nothing else is printed.
     asking: Cell<bool>,
+    /// Whether another process runs the agent, and perhaps others beside it.
+    is_guest: bool,
 }
 
 pub(crate) async fn run(args: &Args, run: &Run, mut agents: Vec<Definition>) -> Result<Exit> {
-    let agent = choose(args, run, &mut agents).await.map_err(BadInput)?;
+    let agent = agent_file::choose(run.agent.as_deref(), &mut agents, &args.data, Purpose::Run)
+        .await
+        .map_err(BadInput)?;
     let input = run
         .events
         .as_ref()
@@ -55,20 +63,47 @@ pub(crate) async fn run(args: &Args, run: &Run, mut agents: Vec<Definition>) -> 
 
     // From before any effect can start, a signal must not end the process.
     let mut signals = Signals::catch()?;
-    let mut options = Options::default();
-    options.retention = run.retention;
-    let runner = Direct::start(semel_store::open(&args.data, args.store)?, agents, options).await?;
+    let (runner, server, position): (Arc<dyn Runner>, _, _) =
+        match reach(args, || semel_store::open(&args.data, args.store)).await? {
+            Reached::Store(store) => {
+                let mut options = Options::default();
+                options.retention = run.retention;
+                let runner = Arc::new(Direct::start(store, agents.clone(), options).await?);
+                let server = Server::new(runner.clone(), &agents, Config::default());
+                server
+                    .serve_folder(&args.data)
+                    .context("cannot listen on the data folder's socket")?;
+                (runner.clone(), Some(server), runner.opened_at())
+            }
+            Reached::Remote(_) if run.retention.is_some() => {
+                return Err(BadInput(anyhow!(
+                    "another process runs the agent, so --retention must be given to that one"
+                ))
+                .into());
+            }
+            Reached::Remote(remote) => {
+                // It fails if that process has no such agent.
+                remote.cursor(agent.name(), "").await?;
+                say(inert(format_args!(
+                    "note: another process is running {:?}, with the settings that it started with",
+                    agent.name()
+                )));
+                let position = remote.position().await?;
+                (Arc::<semel_server::Remote>::from(remote), None, position)
+            }
+        };
     let session = Session {
         args,
         run,
-        runner: &runner,
+        runner: &*runner,
         agent,
-        tally: Tally::after(runner.opened_at()).into(),
+        tally: Tally::after(position).into(),
         exit: Exit::Fine.into(),
         bar: ProgressBar::new(0).with_style(ProgressStyle::with_template(
             "{bar:30} {human_pos}/{human_len} events  {wide_msg}",
         )?),
         asking: false.into(),
+        is_guest: server.is_none(),
     };
 
     let worked = tokio::select! {
@@ -81,9 +116,11 @@ pub(crate) async fn run(args: &Args, run: &Run, mut agents: Vec<Definition>) -> 
         }
     };
     session.bar.finish_and_clear();
-    tokio::select! {
-        stopped = runner.shutdown() => stopped?,
-        number = signals.next() => return Ok(Exit::Signal(number)),
+    if let Some(server) = server {
+        tokio::select! {
+            stopped = server.shutdown() => stopped?,
+            number = signals.next() => return Ok(Exit::Signal(number)),
+        }
     }
     let printed = session.catch_up().await;
     worked.and(printed)?;
@@ -92,27 +129,6 @@ pub(crate) async fn run(args: &Args, run: &Run, mut agents: Vec<Definition>) -> 
     summary::summarize(&session, &status).await?;
     let trouble = status.failed + status.stalled > 0 || !status.paused.is_empty();
     Ok(session.exit.get().max(if trouble { Exit::Trouble } else { Exit::Fine }))
-}
-
-/// The agent that the command line names. One from a file is added to `agents`.
-async fn choose(args: &Args, run: &Run, agents: &mut Vec<Definition>) -> Result<Definition> {
-    let names = agents.iter().map(Definition::name).collect::<Vec<_>>().join(", ");
-    let Some(path) = &run.agent else {
-        return match &agents[..] {
-            [only] => Ok(only.clone()),
-            [] => bail!("say which agent to run, as in `run agent.toml --events events.jsonl`"),
-            _ => bail!("say which agent to run: {names}"),
-        };
-    };
-    if let Some(agent) = agents.iter().find(|agent| path.as_os_str() == agent.name()) {
-        return Ok(agent.clone());
-    }
-    if !agents.is_empty() && !path.exists() {
-        bail!("{path:?} is neither a file nor one of this program's agents: {names}");
-    }
-    let agent = agent_file::load(path, &args.data).await?;
-    agents.push(agent.clone());
-    Ok(agent)
 }
 
 impl Session<'_> {
@@ -166,6 +182,10 @@ impl Session<'_> {
             let (mut tally, mut lines) = (self.tally.borrow_mut(), Vec::new());
             let counted = tally.position;
             for step in page.iter().filter(|step| step.position > counted) {
+                tally.position = step.position;
+                if self.is_guest && *step.agent != *self.agent.name() {
+                    continue;
+                }
                 tally.count(step);
                 Output::of(step).map_or(Ok(()), |output| json_line(&mut lines, &output))?;
             }

@@ -38,7 +38,6 @@ impl Tally {
     }
 
     pub(super) fn count(&mut self, step: &Step) {
-        self.position = step.position;
         match &step.kind {
             StepKind::ModelReplied { usage } => {
                 self.model_calls += 1;

@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader};
 use std::os::unix::fs::PermissionsExt;
-use std::process::Child;
 
 use serde_json::{Value, json};
 
 use crate::project::{ECHO, Project, RUN, Ran, text};
+use crate::served::Served;
 
 fn publishing(settings: &str, events: &str) -> Project {
     Project::new(&format!("{ECHO}[publish]\n{settings}"), events)
@@ -17,22 +17,8 @@ fn ctx_id(line: &Value) -> &str {
     text(&line["context"]["ctx_id"])
 }
 
-/// A `semel registry serve`, which is killed when this is dropped.
-struct Served(Child, String);
-
-impl Served {
-    fn start(project: &Project, flags: &str) -> Self {
-        let mut child = project.command(&format!("registry serve {flags}")).spawn().unwrap();
-        let mut line = String::new();
-        BufReader::new(child.stderr.as_mut().unwrap()).read_line(&mut line).unwrap();
-        Self(child, line.split_once("http://").expect(&line).1.trim().into())
-    }
-}
-
-impl Drop for Served {
-    fn drop(&mut self) {
-        self.0.kill().and_then(|()| self.0.wait()).unwrap();
-    }
+fn registry(project: &Project, flags: &str) -> Served {
+    Served::of(project, project.command(&format!("registry serve {flags}")))
 }
 
 #[test]
@@ -171,13 +157,13 @@ fn a_key_is_made_once_and_kept_private() {
 #[test]
 fn commands_and_runs_share_the_folder_with_its_registry_server() {
     let project = publishing("registry = 'local'", r#"{"key":"a"}"#);
-    let served = Served::start(&project, "--listen 127.0.0.1:0 --authority r.example");
+    let served = registry(&project, "--listen 127.0.0.1:0 --authority r.example");
     let line = &project.json(RUN)[0];
     assert!(ctx_id(line).starts_with("acdp://r.example/"));
     let over_http = project.json(&format!(
         "acdp get {} --registry http://{} --data none",
         ctx_id(line),
-        served.1
+        served.address
     ));
     assert_eq!(project.json(&format!("acdp get {}", ctx_id(line))), over_http);
     drop(served);
@@ -241,8 +227,8 @@ fn kills_of_a_run_and_its_local_registry_leave_one_context_for_each_event() {
 #[test]
 fn kills_of_a_registry_server_leave_one_context_for_each_event() {
     let (host, mut random) = (Project::new("", ""), fastrand::Rng::with_seed(2));
-    let mut served = Served::start(&host, "--listen 127.0.0.1:0");
-    let address = served.1.clone();
+    let mut served = registry(&host, "--listen 127.0.0.1:0");
+    let address = served.address.clone();
     let project = publishing(
         &format!("registry = 'http://{address}'\nvisibility = 'private'\nlineage = 'key'"),
         &events(),
@@ -252,7 +238,7 @@ fn kills_of_a_registry_server_leave_one_context_for_each_event() {
     for _ in 0..5 {
         advance(&mut outputs, &mut random);
         drop(served);
-        served = Served::start(&host, &format!("--listen {address}"));
+        served = registry(&host, &format!("--listen {address}"));
     }
     outputs.for_each(drop);
     Ran::of(run).exits(0);

@@ -5,7 +5,7 @@ use super::{Context, Shared};
 use crate::host::{Host, Start};
 use crate::machine::Commit;
 use crate::record::{self, Next, Slot, Suspension};
-use crate::{Answers, Definition, Error, Flow, Input};
+use crate::{ActivationId, Answers, Definition, Error, Flow, Input};
 
 /// One run of an agent's code, up to a commit or a failure.
 #[derive(Debug)]
@@ -25,9 +25,19 @@ pub enum Activity {
 impl Attempt {
     /// Prepares an attempt.
     pub fn new(definition: Arc<Definition>, start: Start, host: Arc<dyn Host>) -> Self {
-        let (staged, calls, paying) = Default::default();
-        let shared = Arc::new(Shared { host, definition, start, staged, calls, paying });
+        let (staged, calls, paying, asked) = Default::default();
+        let shared = Arc::new(Shared { host, definition, start, staged, calls, paying, asked });
         Self(Context { shared, section: None, branch: None, event: None })
+    }
+
+    /// Its activation.
+    pub fn id(&self) -> ActivationId {
+        self.0.id()
+    }
+
+    /// Its agent's name.
+    pub fn agent(&self) -> &str {
+        self.0.shared.definition.name()
     }
 
     /// What it is doing now.
@@ -61,7 +71,7 @@ impl Attempt {
             (None, Ok(flow)) => flow,
         };
         journal.check_reached()?;
-        ctx.commit_memory(&mut commit).await?;
+        ctx.commit_memory(&mut commit, matches!(flow, Flow::Suspend(_))).await?;
         let next = match flow {
             Flow::Complete(output) if commit.intents.is_empty() => {
                 commit.output = Some(output);

@@ -8,8 +8,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Context;
-use crate::record::{self, Cursor, Entry, Mark, Slot};
-use crate::{Digest, Error, Json, Reason, StepKind, Usage};
+use crate::host::Live;
+use crate::record::{self, Asked, Cursor, Entry, Mark, Slot};
+use crate::{Digest, Error, Json, Reason, Usage};
 
 #[derive(Clone, Copy)]
 pub(super) struct Section {
@@ -31,7 +32,7 @@ pub(super) struct Place {
 }
 
 impl Place {
-    fn of_failure(&self) -> Self {
+    pub(super) fn of_failure(&self) -> Self {
         Self { entry: Digest::of(&("failure", self.entry)), committed: self.committed }
     }
 }
@@ -136,18 +137,18 @@ impl Context {
         Place { entry: Digest::of(&(request, occurrence)), committed: occurrence < committed }
     }
 
-    fn entry_slot(&self, place: &Place) -> Slot {
+    pub(super) fn entry_slot(&self, place: &Place) -> Slot {
         Slot::Entry(self.id().number(), place.entry)
     }
 
     /// Adds an entry that lands with the commit, and no sooner.
     pub(super) fn stage_entry(&self, place: &Place, value: &impl Serialize) {
-        let entry = self.encode_entry(&record::encode(value));
+        let entry = self.encode_entry(&record::encode(value), None);
         self.shared.staged.lock().commit.writes.push((self.entry_slot(place), Some(entry)));
     }
 
-    fn encode_entry(&self, bytes: &[u8]) -> Bytes {
-        record::encode(&Entry { commits: self.shared.start.commits, bytes })
+    pub(super) fn encode_entry(&self, bytes: &[u8], asked: Option<Asked>) -> Bytes {
+        record::encode(&Entry { commits: self.shared.start.commits, bytes, asked })
     }
 
     pub(super) async fn find_entry(&self, place: &Place) -> Result<Option<Bytes>, Error> {
@@ -158,24 +159,34 @@ impl Context {
         Ok(Some(stored.slice_ref(record::decode::<Entry>(&stored)?.bytes)))
     }
 
-    async fn record(&self, place: &Place, bytes: &[u8], usage: Option<Usage>) -> Result<(), Error> {
+    pub(super) async fn record(
+        &self,
+        place: &Place,
+        bytes: &[u8],
+        usage: Option<Usage>,
+        asked: Option<Asked>,
+    ) -> Result<(), Error> {
         let recorded =
-            self.shared.host.record(self.entry_slot(place), self.encode_entry(bytes), usage);
+            self.shared.host.record(self.entry_slot(place), self.encode_entry(bytes, asked), usage);
         recorded.await.map_err(|error| self.latch(error))
+    }
+
+    pub(super) fn go_live(&self, live: Live<'_>) -> Result<(), Error> {
+        self.shared.host.go_live(live).map_err(|error| self.latch(error))
     }
 
     /// The journaled value of a request, or else what `live` gives. The flag says which.
     pub(super) async fn journaled<T: Serialize + DeserializeOwned>(
         &self,
         request: &impl Serialize,
-        live: impl Future<Output = T>,
+        live: impl Future<Output = Result<T, Error>>,
     ) -> Result<(T, bool), Error> {
         let place = self.place(request, None);
         if let Some(bytes) = self.find_entry(&place).await? {
             return Ok((record::decode(&bytes)?, true));
         }
-        let value = live.await;
-        self.record(&place, &record::encode(&value), None).await?;
+        let value = live.await?;
+        self.record(&place, &record::encode(&value), None, None).await?;
         Ok((value, false))
     }
 
@@ -191,85 +202,12 @@ impl Context {
         if let Some(bytes) = self.find_entry(&place).await? {
             return Ok(record::decode(&bytes)?);
         }
+        self.go_live(Live::Pin(name))?;
         let value = {
             let _call = Tally::new(&self.shared.calls);
             live.await?
         };
-        self.record(&place, &record::encode(&value), None).await.map(|()| value)
-    }
-
-    /// For model clients: looks in the journal for the reply to the request with this digest.
-    pub async fn model_call(&self, request: Digest) -> Result<Lookup<'_>, Error> {
-        let place = self.place(&("model", request), None);
-        if let Some(reply) = self.find_entry(&place).await? {
-            self.shared.host.step(StepKind::ModelReplayed);
-            return Ok(Lookup::Replayed(reply));
-        }
-        if place.committed
-            && let Some(failure) = self.find_entry(&place.of_failure()).await?
-        {
-            return Err(Error::Failed(record::decode(&failure)?));
-        }
-        let _call = Tally::new(&self.shared.calls);
-        Ok(Lookup::Missing(ModelCall { ctx: self, place, _call, paying: None, delayed: false }))
-    }
-}
-
-/// What the journal has for a model request.
-pub enum Lookup<'a> {
-    /// The reply's raw bytes.
-    Replayed(Bytes),
-    /// Nothing, so the provider must be asked.
-    Missing(ModelCall<'a>),
-}
-
-/// Whether repeating a model call would cost anything.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cost {
-    /// It goes to a provider.
-    Billed,
-    /// It is answered in this process. It still counts towards budgets.
-    Free,
-}
-
-/// A model call that has no reply yet. While it exists, the attempt's timeout does not run.
-pub struct ModelCall<'a> {
-    ctx: &'a Context,
-    place: Place,
-    _call: Tally<'a>,
-    paying: Option<Tally<'a>>,
-    delayed: bool,
-}
-
-impl ModelCall<'_> {
-    /// Call this right before each send. It fails if a budget is spent: pass that to [`fail`](Self::fail).
-    pub async fn permit(&mut self, cost: Cost) -> Result<(), Error> {
-        self.ctx.shared.host.permit_model_call(cost).await?;
-        self.paying = Some(Tally::new(&self.ctx.shared.paying));
-        Ok(())
-    }
-
-    /// Reports a passing fault. Only the first becomes a step, so an outage does not fill the trace.
-    pub fn delayed(&mut self, cause: &str) {
-        self.paying = None;
-        if !std::mem::replace(&mut self.delayed, true) {
-            self.ctx.shared.host.step(StepKind::ModelDelayed { cause: cause.into() });
-        }
-    }
-
-    /// Ends the call with no reply, and gives the error back.
-    ///
-    /// If the agent gets past a failure and commits, code that runs again must meet the same failure.
-    /// It is stored only with that commit, so that a failed attempt can be retried.
-    pub fn fail(self, error: Error) -> Error {
-        let Error::Failed(failure) = &error else { return self.ctx.latch(error) };
-        self.ctx.stage_entry(&self.place.of_failure(), failure);
-        error
-    }
-
-    /// Stores the reply and charges it. Call this before parsing, so that a bad reply is kept too.
-    pub async fn record(self, reply: &[u8], usage: Usage) -> Result<(), Error> {
-        self.ctx.record(&self.place, reply, Some(usage)).await
+        self.record(&place, &record::encode(&value), None, None).await.map(|()| value)
     }
 }
 

@@ -1,11 +1,13 @@
 use std::collections::BTreeMap;
 
+use bytes::Bytes;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Context;
+use super::journal::Place;
 use crate::machine::{Commit, MemoryState};
-use crate::record::{self, List, Slot, Trimmed};
+use crate::record::{self, List, Reads, Slot, Trimmed};
 use crate::{Error, Json, LimitError, Reason};
 
 /// Names are part of store keys, which every back end bounds.
@@ -27,7 +29,10 @@ pub(super) struct Changes {
     lists: BTreeMap<String, ListChange>,
     /// What the store held, so that nothing is read twice.
     stored_json: BTreeMap<Slot, Option<Json>>,
-    stored_lists: BTreeMap<String, List>,
+    /// Each with the lowest index that was read of it.
+    stored_lists: BTreeMap<String, (List, u64)>,
+    /// What sections were told. It is stored only if one of them will run again.
+    observed: Vec<(Place, Bytes)>,
 }
 
 #[derive(Clone, Default)]
@@ -115,8 +120,12 @@ impl<'a> Memory<'a> {
         let name = self.qualify(name)?;
         let list = self.bounds(&name).await?;
         let stored = self.ctx.stored_list(&name).await?;
-        let mut items = Vec::new();
-        for index in list.start.max(list.end.saturating_sub(count as u64))..list.end {
+        let (from, mut items) = (list.start.max(list.end.saturating_sub(count as u64)), Vec::new());
+        if let Some((_, lowest)) = self.ctx.shared.staged.lock().memory.stored_lists.get_mut(&name)
+        {
+            *lowest = from.min(*lowest);
+        }
+        for index in from..list.end {
             let item = match index.checked_sub(stored.end) {
                 Some(offset) => self.ctx.shared.staged.lock().memory.lists[&name].appended
                     [offset as usize]
@@ -186,6 +195,9 @@ impl Context {
         request: &impl Serialize,
         live: impl Future<Output = Result<T, Error>>,
     ) -> Result<T, Error> {
+        if self.section.is_none() {
+            return live.await;
+        }
         let place = self.place(request, None);
         if place.committed
             && let Some(bytes) = self.find_entry(&place).await?
@@ -193,7 +205,7 @@ impl Context {
             return Ok(record::decode(&bytes)?);
         }
         let value = live.await?;
-        self.stage_entry(&place, &value);
+        self.shared.staged.lock().memory.observed.push((place, record::encode(&value)));
         Ok(value)
     }
 
@@ -218,17 +230,52 @@ impl Context {
     }
 
     async fn stored_list(&self, name: &str) -> Result<List, Error> {
-        if let Some(known) = self.shared.staged.lock().memory.stored_lists.get(name) {
+        if let Some((known, _)) = self.shared.staged.lock().memory.stored_lists.get(name) {
             return Ok(*known);
         }
         let slot = Slot::List(self.generation(), name.into());
         let list = self.stored_memory(&slot).await?.unwrap_or_default();
-        self.shared.staged.lock().memory.stored_lists.insert(name.into(), list);
+        self.shared.staged.lock().memory.stored_lists.insert(name.into(), (list, list.end));
         Ok(list)
     }
 
+    /// Adds to a commit what the attempt changed of memory, and what it read.
+    pub(super) async fn commit_memory(
+        &self,
+        commit: &mut Commit,
+        resumes: bool,
+    ) -> Result<(), Error> {
+        // Before the changes are worked out, which reads values that the agent never saw.
+        let (values, observed) = {
+            let changes = &mut self.shared.staged.lock().memory;
+            let value = |(slot, json): (&Slot, &Option<Json>)| match slot {
+                Slot::Value(_, name) => Some((name.clone(), json.clone())),
+                _ => None,
+            };
+            (
+                changes.stored_json.iter().filter_map(value).collect::<Vec<_>>(),
+                std::mem::take(&mut changes.observed),
+            )
+        };
+        for (place, bytes) in observed.iter().filter(|_| resumes) {
+            commit.writes.push((self.entry_slot(place), Some(self.encode_entry(bytes, None))));
+        }
+        self.write_changes(commit).await?;
+        let lists = std::mem::take(&mut self.shared.staged.lock().memory.stored_lists);
+        if !(values.is_empty() && lists.is_empty()) {
+            let lists =
+                lists.into_iter().map(|(name, (list, lowest))| (name, list, lowest)).collect();
+            let reads = Reads { generation: self.generation(), values, lists };
+            commit.writes.push((
+                Slot::Reads(self.id().number(), self.shared.start.commits),
+                Some(record::encode(&reads)),
+            ));
+        }
+        Ok(())
+    }
+
     /// Turns the staged changes into writes, and checks the new size.
-    pub(super) async fn commit_memory(&self, commit: &mut Commit) -> Result<(), Error> {
+    async fn write_changes(&self, commit: &mut Commit) -> Result<(), Error> {
         let (values, lists) = {
             let changes = &mut self.shared.staged.lock().memory;
             (std::mem::take(&mut changes.values), std::mem::take(&mut changes.lists))

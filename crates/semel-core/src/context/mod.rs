@@ -3,6 +3,7 @@
 mod attempt;
 mod journal;
 mod memory;
+mod model_call;
 mod wrapper;
 
 use std::fmt;
@@ -11,14 +12,14 @@ use std::sync::atomic::AtomicU32;
 use std::time::Duration;
 
 pub use attempt::{Activity, Attempt};
-pub use journal::{Cost, Lookup, ModelCall};
 pub use memory::Memory;
+pub use model_call::{Cost, Lookup, ModelCall};
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 pub use wrapper::Wrapper;
 
-use crate::host::{Host, Start};
+use crate::host::{Host, Live, Start};
 use crate::machine::Commit;
 use crate::record::{self, Slot};
 use crate::{
@@ -53,6 +54,8 @@ struct Shared {
     calls: AtomicU32,
     /// Model calls that are with the provider.
     paying: AtomicU32,
+    /// Model calls so far.
+    asked: AtomicU32,
 }
 
 #[derive(Default)]
@@ -98,7 +101,7 @@ impl Context {
 
     /// The time. A later attempt gets the same reading at the same point, so it is safe in a prompt.
     pub async fn now(&self) -> Result<Timestamp, Error> {
-        let read = async { self.shared.host.now() };
+        let read = async { Ok(self.shared.host.now()) };
         Ok(self.journaled(&"now", read).await?.0)
     }
 
@@ -119,8 +122,9 @@ impl Context {
         let arguments = self.checked(tool, Json::of(&arguments)?)?;
         let request = ("read", name, tool.identity(&arguments));
         let run = async {
+            self.go_live(Live::Read(name, &arguments))?;
             let _call = journal::Tally::new(&self.shared.calls);
-            self.shared.host.run_tool(tool, arguments).await
+            Ok(self.shared.host.run_tool(tool, arguments).await)
         };
         let (result, replayed) = self.journaled(&request, run).await?;
         self.shared.host.step(StepKind::ToolRead { tool: name.clone(), replayed });

@@ -12,6 +12,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bytes::Bytes;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use state::{Activation, Counts, DaySpend, KeyState, MemoryState, Phase, Spend, Ticket};
 pub use wait::{Attention, Stage, Wait};
@@ -130,7 +131,7 @@ pub enum Action {
 }
 
 /// How an activation ended, or why it cannot.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
     /// With an output.
@@ -167,6 +168,9 @@ pub enum Refusal {
     /// The id names no effect in doubt.
     #[error("{0} is not an effect in doubt: it is settled, or is being sent")]
     NotInDoubt(IntentId),
+    /// Another process refused it, in these words.
+    #[error("{0}")]
+    Remote(String),
     /// The input does not fit what the key is doing.
     #[error("the activation is {0}")]
     Phase(&'static str),

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use handler::{Call, Handler, Reconciled, ToolError, Typed};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -48,7 +49,7 @@ impl ToolSpec {
 }
 
 /// The terms on which a side effect runs. They are stored with each intent.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Effect {
     /// For how long the receiver recognises a repeated intent id. Within this window an effect in
     /// doubt is sent again. Default: it does not, and the effect becomes unknown.

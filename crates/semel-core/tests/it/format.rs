@@ -18,8 +18,13 @@ fn an_event_record_does_not_change() {
         id: ActivationId::new(300, Digest([9; 16])),
         agent: "a".into(),
         event: event.clone(),
+        at: semel_core::Timestamp::from_millis(5),
+        position: 6,
     });
-    assert_eq!(&bytes[..], b"\x01\xac\x02\t\t\t\t\t\t\t\t\t\t\x01a\x01k\x00\x01\x017\x01\x05[1.0]");
+    assert_eq!(
+        &bytes[..],
+        b"\x01\xac\x02\t\t\t\t\t\t\t\t\t\t\x01a\x01k\x00\x01\x017\x01\x05[1.0]\x05\x06"
+    );
     assert_eq!(record::decode::<Admitted>(&bytes).unwrap().event, event);
 }
 

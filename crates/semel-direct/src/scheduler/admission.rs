@@ -9,7 +9,7 @@ use semel_engine::Admission;
 use tokio::sync::oneshot;
 
 use super::Scheduler;
-use crate::layout::{Address, FailureRecord, Fault, KeyId, KeyRecord};
+use crate::layout::{Address, End, FailureRecord, Fault, KeyId, KeyRecord};
 use crate::pending::Release;
 
 /// Where to find an activation's outcome.
@@ -86,8 +86,16 @@ impl Scheduler {
             spend: Default::default(),
             retried: None,
         };
-        self.pending
-            .put(Address::of(&Slot::Event(number)), &Admitted { id: activation, agent, event });
+        self.pending.put(
+            Address::of(&Slot::Event(number)),
+            &Admitted {
+                id: activation,
+                agent,
+                event,
+                at: self.now,
+                position: self.meta.last_step + 1,
+            },
+        );
         self.step(id, Some((activation, ticket.event.clone())), StepKind::Accepted)?;
         Ok(ticket)
     }
@@ -102,7 +110,7 @@ impl Scheduler {
     }
 
     pub(crate) fn find_outcome(&mut self, id: ActivationId) -> Result<Conclusion, Fault> {
-        if let Some(position) = self.pending.get(&Address::end(id.number()))? {
+        if let Some(End { position, .. }) = self.pending.get(&Address::end(id.number()))? {
             return Ok(Conclusion::Logged(position));
         }
         let Some(FailureRecord { failure, stalled, .. }) =

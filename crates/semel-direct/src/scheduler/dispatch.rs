@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 use semel_core::machine::{Activation, Commit, Input, Phase, Report};
 use semel_core::record::{RecordError, Slot};
-use semel_core::{Error, IntentId, StepKind, Usage};
+use semel_core::{ActivationId, Error, EventId, IntentId, StepKind, Usage};
 use semel_engine::driver::Leash;
 use semel_engine::effector::Effector;
 
@@ -38,7 +39,12 @@ pub(super) struct Running {
     token: u64,
     agent: Arc<str>,
     leash: Leash,
+    partial: Partial,
+    subject: (ActivationId, Option<EventId>),
 }
+
+/// What an attempt's model calls have streamed, of the replies that are not finished.
+pub(crate) type Partial = Arc<Mutex<BTreeMap<u32, String>>>;
 
 /// Names one attempt. Once its key has another, or none, whatever it says is ignored.
 #[derive(Clone, Copy)]
@@ -145,8 +151,17 @@ impl Scheduler {
         agent.running += 1;
         self.last_token += 1;
         let (fence, (leash, collar)) = (Fence { key, token: self.last_token }, Leash::pair());
-        self.attempts
-            .insert(key, Running { token: fence.token, agent: record.agent.clone(), leash });
+        let partial = Partial::default();
+        self.attempts.insert(
+            key,
+            Running {
+                token: fence.token,
+                agent: record.agent.clone(),
+                leash,
+                partial: partial.clone(),
+                subject: (ticket.id, ticket.event.clone()),
+            },
+        );
         let journaled = ticket.retried.is_some() || ticket.id.number() <= self.journaled_up_to;
         let (id, commits, memory) = (ticket.id, *commits, record.state.memory);
         self.jobs.push(Job::Attempt(AttemptJob {
@@ -158,11 +173,26 @@ impl Scheduler {
             journaled,
             retried: ticket.retried == Some(commits),
             collar,
+            partial,
+            position: self.meta.last_step + 1,
         }));
         self.attempt_step(fence, StepKind::Started)
     }
 
-    pub(super) fn forget_attempt(&mut self, key: KeyId) {
+    /// Text that someone has watched arrive stays readable, though it is no reply.
+    pub(super) fn abort_attempt(&mut self, key: KeyId) -> Result<(), Fault> {
+        if let Some(Running { token, partial, .. }) = self.attempts.get(&key) {
+            let (fence, texts) =
+                (Fence { key, token: *token }, std::mem::take(&mut *partial.lock()));
+            texts.into_values().try_for_each(|text| {
+                self.attempt_step(fence, StepKind::ModelInterrupted { text })
+            })?;
+        }
+        self.forget_attempt(key);
+        Ok(())
+    }
+
+    fn forget_attempt(&mut self, key: KeyId) {
         if let Some(running) = self.attempts.remove(&key) {
             self.agent(&running.agent).running -= 1;
         }
@@ -180,9 +210,7 @@ impl Scheduler {
         if self.owner(fence).is_none() {
             return Ok(());
         }
-        let current = self.key(fence.key)?.and_then(|record| record.state.current.as_ref());
-        let subject =
-            current.map(|activation| (activation.ticket.id, activation.ticket.event.clone()));
+        let subject = self.attempts.get(&fence.key).map(|running| running.subject.clone());
         self.step(fence.key, subject, kind)
     }
 

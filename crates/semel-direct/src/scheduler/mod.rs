@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use admission::Conclusion;
-pub(crate) use dispatch::{Agent, Fence};
+pub(crate) use dispatch::{Agent, Fence, Partial};
 use keys::Keys;
 use semel_core::machine::{Action, Input, Outcome, Refusal, Ticket};
 use semel_core::record::{self, Slot};
@@ -24,7 +24,7 @@ use semel_store::Store;
 use tokio::sync::oneshot;
 
 use crate::clock::Clock;
-use crate::layout::{self, Address, FailureRecord, Fault, KeyId, KeyRecord, Logged, Meta};
+use crate::layout::{self, Address, End, FailureRecord, Fault, KeyId, KeyRecord, Logged, Meta};
 use crate::pending::{Pending, Release};
 use crate::tasks::{Errand, Job};
 
@@ -177,7 +177,7 @@ impl Scheduler {
             Action::Step(subject, kind) => self.step(id, subject, kind)?,
             Action::Dequeue(position) => follow_ups.push_back((id, FollowUp::Dequeue(position))),
             Action::Run => self.agent(agent).make_ready(id),
-            Action::Abort => self.forget_attempt(id),
+            Action::Abort => self.abort_attempt(id)?,
             Action::Offer(intent, tool) => self.agent(agent).offer(tool, id, intent),
             Action::Send(intent, again) => self.hold_errand(id, intent, Errand::Send { again })?,
             Action::Reconcile(intent) => self.hold_errand(id, intent, Errand::Reconcile)?,
@@ -221,14 +221,23 @@ impl Scheduler {
             Outcome::Stalled(_) => {}
         }
         if let Outcome::Failed(failure) | Outcome::Stalled(failure) = &outcome {
-            tracing::debug!(activation = %ticket.id, reason = %failure.reason, "an activation failed");
+            tracing::info!(agent, activation = %ticket.id, reason = %failure.reason, "an activation failed");
             let stalled = matches!(outcome, Outcome::Stalled(_));
             self.pending.put(
                 Address::failure(number),
-                &FailureRecord { ticket, failure: failure.clone(), stalled },
+                &FailureRecord {
+                    ticket,
+                    failure: failure.clone(),
+                    stalled,
+                    position: self.meta.last_step,
+                },
             );
         } else {
-            self.pending.put(Address::end(number), &self.meta.last_step);
+            let (cancelled, retried) = (outcome == Outcome::Cancelled, ticket.retried.is_some());
+            self.pending.put(
+                Address::end(number),
+                &End { position: self.meta.last_step, at: self.now, cancelled, retried },
+            );
         }
         for caller in self.callers.remove(&number).unwrap_or_default() {
             self.pending.hold(Release::Outcome(caller, outcome.clone()));

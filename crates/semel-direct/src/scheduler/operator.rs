@@ -3,7 +3,7 @@
 use semel_core::machine::{Input, Refusal, Ticket, Wait};
 use semel_core::record::{Admitted, Slot};
 use semel_core::{
-    ActivationId, Decision, Intent, IntentId, Request, Resolution, StepKind, Verdict,
+    ActivationId, Decision, Definition, Intent, IntentId, Request, Resolution, StepKind, Verdict,
 };
 use semel_engine::{Decided, Paused, RunnerError, Status, WaitView};
 
@@ -32,20 +32,48 @@ impl Scheduler {
         Ok(self.origin(id.number())?.filter(|(admitted, _)| admitted.id == id))
     }
 
-    pub(crate) fn decide(&mut self, id: IntentId, decision: Decision) -> Known<Decided> {
+    pub(crate) fn decide(
+        &mut self,
+        by: Option<&str>,
+        id: IntentId,
+        decision: Decision,
+    ) -> Known<Decided> {
         let Some(key) = self.find_intent(id)? else { return not_found(id) };
         // The deadline may have passed since the last tick, and then it is the verdict.
         self.tell(key, Input::Tick)?;
         let result = match self.pending.get::<Verdict>(&Address::of(&Slot::Verdict(id)))? {
             Some(verdict) => verdict.check_repeat(id, &decision).map(|()| Decided::Earlier),
-            None => self.apply(key, Input::Decide(id, decision))?.map(|()| Decided::Now),
+            None => self.apply_as(by, key, id, Input::Decide(id, decision))?.map(|()| Decided::Now),
         };
         Ok(result.map_err(Into::into))
     }
 
-    pub(crate) fn resolve(&mut self, id: IntentId, resolution: Resolution) -> Known<()> {
+    pub(crate) fn resolve(
+        &mut self,
+        by: Option<&str>,
+        id: IntentId,
+        resolution: Resolution,
+    ) -> Known<()> {
         let Some(key) = self.find_intent(id)? else { return not_found(id) };
-        Ok(self.apply(key, Input::Resolve(id, resolution))?.map_err(Into::into))
+        Ok(self.apply_as(by, key, id, Input::Resolve(id, resolution))?.map_err(Into::into))
+    }
+
+    /// Makes a move on an intent and, if it is taken, says in the same batch whose it was.
+    fn apply_as(
+        &mut self,
+        by: Option<&str>,
+        key: KeyId,
+        intent: IntentId,
+        input: Input,
+    ) -> Result<Result<(), Refusal>, Fault> {
+        let current = self.key(key)?.and_then(|record| record.state.current.as_ref());
+        let subject =
+            current.map(|activation| (activation.ticket.id, activation.ticket.event.clone()));
+        let result = self.apply(key, input)?;
+        if let (Ok(()), Some(by)) = (&result, by) {
+            self.step(key, subject, StepKind::Attributed { intent, by: by.into() })?;
+        }
+        Ok(result)
     }
 
     /// `fresh` has the activation's journal entries, each with the number of commits before it.
@@ -110,6 +138,10 @@ impl Scheduler {
         for (name, agent) in &self.agents {
             let (record, counts, running) =
                 (&agent.record, agent.record.counts, agent.running as u64);
+            status.unknown_effects += counts.unknown_effects;
+            if Definition::is_builtin(name) {
+                continue;
+            }
             status.queued += counts.queued - running;
             status.running += running;
             status.waiting += counts.waiting;
@@ -118,7 +150,6 @@ impl Scheduler {
             status.stalled += counts.stalled;
             status.cancelled += record.cancelled;
             status.approvals += counts.approvals;
-            status.unknown_effects += counts.unknown_effects;
             if agent.effector.is_none()
                 && counts.queued + counts.waiting + counts.stalled + record.failed > 0
             {

@@ -1,11 +1,12 @@
 //! Messages: <https://platform.claude.com/docs/en/api/messages>.
 
 use semel_core::{Json, JsonError};
+use semel_http::Url;
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::wire::{Wire, wire};
-use super::{Api, Codec, Exchange, Paired};
+use super::{Api, Assembler, Codec, Exchange, Paired};
 use crate::{Finish, ModelConfig, Provider, Reply, Request, ToolCall};
 
 pub(super) struct Anthropic;
@@ -82,6 +83,10 @@ impl Codec for Anthropic {
             "output_config": enforced.map(|schema| wire! { "format": wire! { "type": "json_schema", "schema": schema.json().clone() } }),
             "temperature": config.temperature,
         }
+    }
+
+    fn stream<'a>(&self, _: &mut Url, body: Wire<'a>) -> (Wire<'a>, Box<dyn Assembler>) {
+        (body.with("stream", true), Box::<super::stream::Anthropic>::default())
     }
 
     fn decode(&self, body: &Json) -> Result<Reply, JsonError> {

@@ -1,10 +1,11 @@
 //! `generateContent`: <https://ai.google.dev/api/generate-content>.
 
 use semel_core::{Json, JsonError, Object};
+use semel_http::Url;
 use serde::Deserialize;
 
 use super::wire::{Wire, wire};
-use super::{Api, Codec, Exchange, Paired};
+use super::{Api, Assembler, Codec, Exchange, Paired};
 use crate::{Finish, ModelConfig, Provider, Reply, Request, ToolCall};
 
 /// What Gemini takes in place of a signature on a call that another model made.
@@ -101,6 +102,12 @@ impl Codec for Gemini {
                 "responseJsonSchema": enforced.map(|schema| schema.json().clone()),
             },
         }
+    }
+
+    fn stream<'a>(&self, url: &mut Url, body: Wire<'a>) -> (Wire<'a>, Box<dyn Assembler>) {
+        url.set_path(&url.path().replace(":generateContent", ":streamGenerateContent"));
+        url.query_pairs_mut().append_pair("alt", "sse");
+        (body, Box::<super::stream::Gemini>::default())
     }
 
     fn decode(&self, body: &Json) -> Result<Reply, JsonError> {

@@ -3,11 +3,14 @@
 mod anthropic;
 mod gemini;
 mod openai;
+mod stream;
 mod wire;
 
 use std::collections::HashSet;
 
 use semel_core::{Json, JsonError, Schema};
+use semel_http::Url;
+pub(crate) use stream::Assembler;
 use wire::Wire;
 
 use crate::conversation::NO_RESULT;
@@ -29,6 +32,9 @@ pub(crate) trait Codec: Send + Sync {
     fn path(&self, base: &str, model: &str) -> String;
 
     fn encode<'a>(&self, config: &'a ModelConfig, request: &Request<'a>) -> Wire<'a>;
+
+    /// Makes a request ask for a stream, and gives what puts the reply together.
+    fn stream<'a>(&self, url: &mut Url, body: Wire<'a>) -> (Wire<'a>, Box<dyn Assembler>);
 
     fn decode(&self, body: &Json) -> Result<Reply, JsonError>;
 

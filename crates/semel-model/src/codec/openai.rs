@@ -1,10 +1,11 @@
 //! Chat Completions: <https://platform.openai.com/docs/api-reference/chat/create>.
 
 use semel_core::{Json, JsonError, Object};
+use semel_http::Url;
 use serde::Deserialize;
 
 use super::wire::{Wire, wire};
-use super::{Api, Codec, Exchange, Paired};
+use super::{Api, Assembler, Codec, Exchange, Paired};
 use crate::{Finish, ModelConfig, Provider, Reply, Request, ToolCall};
 
 pub(super) struct OpenAi;
@@ -89,6 +90,13 @@ impl Codec for OpenAi {
             "temperature": config.temperature,
         };
         body.with(if own { "max_completion_tokens" } else { "max_tokens" }, config.max_tokens)
+    }
+
+    fn stream<'a>(&self, _: &mut Url, body: Wire<'a>) -> (Wire<'a>, Box<dyn Assembler>) {
+        (
+            body.with("stream", true).with("stream_options", wire! { "include_usage": true }),
+            Box::<super::stream::OpenAi>::default(),
+        )
     }
 
     fn decode(&self, body: &Json) -> Result<Reply, JsonError> {

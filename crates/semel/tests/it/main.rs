@@ -9,6 +9,7 @@ mod failures;
 mod journal;
 mod langgraph;
 mod memory;
+mod replay;
 mod spend;
 mod support;
 mod timers;

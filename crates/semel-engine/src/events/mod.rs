@@ -10,15 +10,22 @@ use frame::{Frame, Framer};
 use semel_core::{Event, JsonError, Settings};
 
 /// Text as UTF-8, whatever its byte-order mark says that it is.
-pub(crate) fn decoded(bytes: impl Read) -> impl Read {
+pub fn decoded(bytes: impl Read) -> impl Read {
     DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)
 }
 
 /// Something that is not an event.
 #[derive(Debug)]
-pub(crate) struct BadEvent {
+pub struct BadEvent {
     line: u64,
     cause: String,
+}
+
+impl BadEvent {
+    /// Whether it is over a limit on size, and not malformed.
+    pub fn is_too_large(&self) -> bool {
+        ["`limits.event`", "`limits.key`"].iter().any(|setting| self.cause.contains(setting))
+    }
 }
 
 impl fmt::Display for BadEvent {
@@ -28,23 +35,25 @@ impl fmt::Display for BadEvent {
 }
 
 /// An event, and the line that it starts on.
-pub(crate) type Located = (u64, Event);
+pub type Located = (u64, Event);
 
 /// Reads in the memory of one event, and goes on after a bad one.
-pub(crate) struct Events {
+pub struct Events {
     framer: Framer<Box<dyn Read + Send>>,
     settings: Settings,
 }
 
 impl Events {
-    pub(crate) fn new(bytes: impl Read + Send + 'static, settings: &Settings) -> Self {
+    /// The events in these bytes, with their keys and ids where `settings` says.
+    pub fn new(bytes: impl Read + Send + 'static, settings: &Settings) -> Self {
         Self {
             framer: Framer::new(Box::new(decoded(bytes)), settings.limits.event),
             settings: settings.clone(),
         }
     }
 
-    pub(crate) fn next(&mut self) -> io::Result<Option<Result<Located, BadEvent>>> {
+    /// The next event, or what is there in its place. `None` at the end.
+    pub fn read(&mut self) -> io::Result<Option<Result<Located, BadEvent>>> {
         let Some(Frame { line, content }) = self.framer.next()? else { return Ok(None) };
         let event = content
             .map_err(|cause| BadEvent { line, cause })

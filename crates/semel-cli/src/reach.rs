@@ -1,0 +1,77 @@
+//! Finds the runner that a command is about: a server, the process that holds the folder, or its own.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow};
+use semel_direct::{Direct, Options};
+use semel_engine::Runner;
+use semel_server::{Remote, TokenFile};
+use semel_store::{MemoryStore, Store, StoreError};
+
+use crate::BadInput;
+use crate::args::Args;
+use crate::terminal::say;
+
+/// How long a folder may be held by a process that does not answer for it: one that is starting or
+/// ending, or a command that only looks.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+pub(crate) enum Reached {
+    Remote(Box<Remote>),
+    /// Nothing else held the folder, and this process now does.
+    Store(Arc<dyn Store>),
+}
+
+pub(crate) fn token_from_env() -> Option<String> {
+    std::env::var("SEMEL_TOKEN")
+        .ok()
+        .map(|token| token.trim().to_owned())
+        .filter(|token| !token.is_empty())
+}
+
+pub(crate) async fn reach(
+    args: &Args,
+    open: impl Fn() -> Result<Arc<dyn Store>, StoreError>,
+) -> Result<Reached> {
+    if let Some(url) = &args.url {
+        let missing = || {
+            BadInput(anyhow!(
+                "--url needs the server's token in SEMEL_TOKEN; the server keeps its own in {}",
+                TokenFile::new(&args.data).main_path().display()
+            ))
+        };
+        let remote = Remote::new(url, &token_from_env().ok_or_else(missing)?)
+            .map_err(|error| BadInput(anyhow!("--url: {error}")))?;
+        return Ok(Reached::Remote(remote.into()));
+    }
+    let start = Instant::now();
+    loop {
+        if let Some(remote) = Remote::of_folder(&args.data).await {
+            return Ok(Reached::Remote(remote.into()));
+        }
+        match open() {
+            Err(StoreError::Held(_)) if start.elapsed() < PATIENCE => {}
+            opened => return Ok(Reached::Store(opened?)),
+        }
+    }
+}
+
+/// A runner for a command that runs no agent, and whether it is another process's.
+pub(crate) async fn runner(args: &Args) -> Result<(Box<dyn Runner>, bool)> {
+    let open = || match semel_store::open_existing(&args.data) {
+        Err(missing @ StoreError::Missing(_)) => {
+            say(format_args!(
+                "note: {missing} yet; `run` makes it, and --data names another folder"
+            ));
+            Ok(Arc::new(MemoryStore::default()) as _)
+        }
+        opened => opened,
+    };
+    Ok(match reach(args, open).await? {
+        Reached::Remote(remote) => (remote, true),
+        Reached::Store(store) => {
+            (Box::new(Direct::start(store, [], Options::default()).await?), false)
+        }
+    })
+}

@@ -1,0 +1,194 @@
+//! `semel serve` and `semel token`.
+
+use std::io::{self, IsTerminal, Write};
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use semel_core::Definition;
+use semel_direct::{Direct, Options};
+use semel_engine::RunnerError;
+use semel_server::{Config, Role, Server, TokenFile, Tokens, Webhook};
+
+use crate::agent_file::{self, Purpose};
+use crate::args::Args;
+use crate::reach::{Reached, reach, token_from_env};
+use crate::signals::Signals;
+use crate::terminal::{inert, json_line, say, table};
+use crate::{BadInput, Exit};
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Serve {
+    /// An agent.toml for each agent, beside any that this program has
+    agents: Vec<PathBuf>,
+    /// The address to listen on
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:7171")]
+    listen: SocketAddr,
+    /// Announce approvals, effects in doubt and outputs here, signed with SEMEL_WEBHOOK_SECRET
+    #[arg(long, value_name = "URL")]
+    webhook: Option<String>,
+    /// Answer 429 once this many events are queued, over all keys
+    #[arg(long, value_name = "COUNT", default_value_t = Config::default().queued)]
+    max_queued: u64,
+    /// The most connections at once; three quarters may wait for results or steps
+    #[arg(long, value_name = "COUNT", default_value_t = Config::default().connections as u32, value_parser = clap::value_parser!(u32).range(4..))]
+    max_connections: u32,
+    /// Keep ended activations this long; the folder remembers it [at first: 7d]
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    retention: Option<Duration>,
+}
+
+pub(crate) async fn serve(args: &Args, serve: &Serve, mut agents: Vec<Definition>) -> Result<Exit> {
+    let webhook = serve.load(args, &mut agents).await.map_err(BadInput)?;
+    let mut signals = Signals::catch()?;
+    let Reached::Store(store) = reach(args, || semel_store::open(&args.data, args.store)).await?
+    else {
+        bail!(
+            "another `run` or `serve` holds {}; stop it, or choose another folder with --data",
+            args.data.display()
+        );
+    };
+    let bound = tokio::net::TcpListener::bind(serve.listen).await;
+    let listener = bound.with_context(|| {
+        format!("cannot listen on {}; choose another address with --listen", serve.listen)
+    })?;
+    let (file, from_env) = (TokenFile::new(&args.data), token_from_env());
+    let token = from_env.clone().map_or_else(|| file.main(), Ok)?;
+    let tokens = Tokens::new(&token).with_named(file.clone())?;
+
+    let (mut options, mut config) = (Options::default(), Config::default());
+    (options.retention, options.stream) = (serve.retention, true);
+    (config.queued, config.connections) = (serve.max_queued, room_for(serve.max_connections));
+    let runner = Arc::new(Direct::start(store, agents.clone(), options).await?);
+    let server = Server::new(runner.clone(), &agents, config);
+    server.serve_folder(&args.data).context("cannot listen on the data folder's socket")?;
+    if let Some(webhook) = &webhook {
+        webhook.begin(&*runner, runner.opened_at()).await?;
+    }
+
+    let address = listener.local_addr()?;
+    let names: Vec<_> =
+        agents.iter().map(Definition::name).filter(|name| !Definition::is_builtin(name)).collect();
+    say(inert(format_args!("Serving {} at http://{address}", names.join(", "))));
+    match from_env {
+        Some(_) => say("The token is SEMEL_TOKEN."),
+        // Only for a person. In a log, it would be there for good.
+        None if io::stderr().is_terminal() => {
+            say(format_args!("Console: http://{address}/#token={token}"))
+        }
+        None => say(format_args!("The token is in {}.", file.main_path().display())),
+    }
+    if !address.ip().is_loopback() {
+        say(
+            "Tokens and events cross the network in the clear, unless a proxy in front does HTTPS.",
+        );
+    }
+
+    let announcing = async {
+        match &webhook {
+            Some(webhook) => match webhook.follow(&*runner).await {
+                Err(RunnerError::Stopped) => std::future::pending().await,
+                halted => halted,
+            },
+            None => std::future::pending().await,
+        }
+    };
+    let stopping = async {
+        signals.next().await;
+        say(
+            "Stopping, once the effects and model calls in flight have finished. Interrupt again to leave them in doubt.",
+        );
+        tokio::select! {
+            stopped = server.shutdown() => stopped.map(|()| Exit::Fine),
+            number = signals.next() => Ok(Exit::Signal(number)),
+        }
+    };
+    // On a worker, where the listener's connections will run too.
+    let serving = tokio::spawn({
+        let server = server.clone();
+        async move { server.serve(listener, tokens).await }
+    });
+    tokio::select! {
+        Ok(Err(halted)) = serving => Err(halted.into()),
+        Err(halted) = announcing => Err(halted.into()),
+        stopped = stopping => Ok(stopped?),
+    }
+}
+
+impl Serve {
+    async fn load(&self, args: &Args, agents: &mut Vec<Definition>) -> Result<Option<Webhook>> {
+        if args.url.is_some() {
+            bail!("--url is for other commands; `serve` takes --listen");
+        }
+        for path in &self.agents {
+            agents.push(agent_file::load(path, &args.data, Purpose::Run).await?);
+        }
+        if agents.is_empty() {
+            bail!("say which agents to serve, as in `serve agent.toml`");
+        }
+        let secret = std::env::var("SEMEL_WEBHOOK_SECRET").unwrap_or_default();
+        let webhook = self.webhook.as_ref().map(|url| Webhook::new(url, &secret)).transpose();
+        let webhook =
+            webhook.map_err(|cause| anyhow!("--webhook and SEMEL_WEBHOOK_SECRET: {cause}"))?;
+        agents.extend(webhook.iter().map(Webhook::agent));
+        Ok(webhook)
+    }
+}
+
+/// As many of the wanted connections as leave half of the process's files to the store and the tools.
+fn room_for(wanted: u32) -> usize {
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let needed = Some((2 * u64::from(wanted)).min(maximum.unwrap_or(u64::MAX)));
+    if current.is_some() && current < needed {
+        setrlimit(Resource::Nofile, Rlimit { current: needed, maximum }).ok();
+    }
+    (getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 2).min(wanted.into()) as usize
+}
+
+#[derive(Debug, clap::Subcommand)]
+pub(crate) enum Token {
+    /// Make a token, and print it; it cannot be shown again
+    Add {
+        /// Whose it is; decisions are recorded under this
+        name: String,
+        /// What it may do
+        #[arg(
+            long,
+            required = true,
+            value_name = "send,read,approve,admin",
+            value_delimiter = ','
+        )]
+        role: Vec<Role>,
+    },
+    /// List the named tokens
+    List,
+    /// Refuse a token from now on
+    Revoke { name: String },
+}
+
+pub(crate) fn token(args: &Args, command: &Token) -> Result<Exit> {
+    if args.url.is_some() {
+        return Err(BadInput(anyhow!(
+            "tokens are kept in the server's data folder, so run this there, without --url"
+        ))
+        .into());
+    }
+    let (file, out) = (TokenFile::new(&args.data), &mut io::stdout());
+    match command {
+        Token::Add { name, role } => writeln!(out, "{}", file.add(name, role.iter().copied())?)?,
+        Token::Revoke { name } => file.revoke(name)?,
+        Token::List if args.json => file.list()?.iter().try_for_each(|(name, roles)| {
+            json_line(out, &serde_json::json!({ "name": name, "roles": roles }))
+        })?,
+        Token::List => {
+            let rows = file.list()?.into_iter().map(|(name, roles)| {
+                [name, roles.iter().map(Role::to_string).collect::<Vec<_>>().join(",")]
+            });
+            writeln!(out, "{}", table(Some(["NAME", "ROLES"]), rows))?;
+        }
+    }
+    Ok(Exit::Fine)
+}
