@@ -62,7 +62,9 @@ async fn events(Ask { app, params, body, .. }: Ask<Sending, Raw>) -> Result<Resp
         return submit(&app, &params.agent, events).await;
     }
     let (Some(event), None) = (events.pop(), events.pop()) else {
-        return Err(Problem::bad("`wait` takes one event; send these one at a time, or without it"));
+        return Err(Problem::bad(
+            "`wait` takes one event; send these one at a time, or without it",
+        ));
     };
     let (_waiter, key, id) = (app.waiter()?, event.key.clone(), event.id.clone());
     let mut calling = pin!(app.runner.call_until(

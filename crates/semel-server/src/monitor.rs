@@ -96,9 +96,8 @@ impl Default for Monitor {
     }
 }
 
-/// The encoder writes a label's value as it is.
 fn label(name: &'static str, value: &str) -> (&'static str, String) {
-    (name, value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n"))
+    (name, value.into())
 }
 
 /// One agent's metrics, so that a step needs no look-up by labels.

@@ -14,7 +14,7 @@ const SLOW: &str = "[[tools]]\nname = 'slow'\ncommand = ['sh', '-c', 'echo x >> 
 fn interrupt(project: &Project, signal: Signal, twice: bool) -> Ran {
     let mut child = project.command(RUN).process_group(0).spawn().unwrap();
     wait_until(|| project.path("began").exists());
-    project.run("status").exits(1).says("is in use by another process");
+    assert!(project.run("status --json").exits(0).stdout.contains(r#""waiting":1"#));
 
     kill_process_group(Pid::from_child(&child), signal).unwrap();
     let mut said = BufReader::new(child.stderr.as_mut().unwrap()).lines();

@@ -68,7 +68,14 @@ class Semel:
 
     def serve(self, *flags, **env):
         self.process = subprocess.Popen(
-            [os.environ["SEMEL"], "serve", "agent.toml", "writer.toml", "--listen=127.0.0.1:0", *flags],
+            [
+                os.environ["SEMEL"],
+                "serve",
+                "agent.toml",
+                "writer.toml",
+                "--listen=127.0.0.1:0",
+                *flags,
+            ],
             cwd=self.folder,
             env={"PATH": os.environ["PATH"], "SEMEL_TOKEN": TOKEN, **env},
             stderr=subprocess.PIPE,
@@ -78,11 +85,15 @@ class Semel:
         return self
 
     def run(self, *words):
-        return subprocess.check_output([os.environ["SEMEL"], *words], cwd=self.folder, text=True).strip()
+        return subprocess.check_output(
+            [os.environ["SEMEL"], *words], cwd=self.folder, text=True
+        ).strip()
 
     def call(self, path, body=None):
         data = None if body is None else json.dumps(body).encode()
-        request = urllib.request.Request(self.url + path, data, {"Authorization": f"Bearer {TOKEN}"})
+        request = urllib.request.Request(
+            self.url + path, data, {"Authorization": f"Bearer {TOKEN}"}
+        )
         with urllib.request.urlopen(request) as response:
             return json.load(response)
 

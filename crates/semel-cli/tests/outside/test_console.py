@@ -14,7 +14,10 @@ expect.set_options(timeout=30_000)
 
 @pytest.fixture(scope="session")
 def browser():
-    flags = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+    flags = [
+        "--disable-background-networking",
+        "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    ]
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags)
 
@@ -53,7 +56,7 @@ def test_the_overview_is_live(page, semel):
     semel.send(key="x", do="fail")
     expect(page.locator("#count-Completed b")).to_have_text("12")
     expect(page.locator("#count-Failed b")).to_have_text("1")
-    expect(page.get_by_role("img", name=re.compile(r"Tokens: .* at most (?!1/s)"))).to_be_visible()
+    expect(page.get_by_role("img", name=re.compile(r"Tokens: .* at most (?!1.s)"))).to_be_visible()
     assert page.locator(".chart").count() == 5
     look(page, "overview")
 
@@ -92,7 +95,9 @@ def test_a_blocked_key_says_why_and_is_freed(page, semel):
     semel.send(key="..", do="notify")
     semel.send(key="..", note="behind")
     page.goto(f"{semel.url}/#/key?key=..")
-    expect(page.get_by_text("a person to settle an effect in doubt. Queued behind it: 1")).to_be_visible()
+    expect(
+        page.get_by_text("a person to settle an effect in doubt. Queued behind it: 1")
+    ).to_be_visible()
     page.get_by_text("semel.pydantic/history").click()
     expect(page.get_by_text("Noted: remember me")).to_be_visible()
     look(page, "key")

@@ -27,7 +27,9 @@ def test_schemathesis_finds_no_fault(semel):
     known = {"/v1/activations/": waiting, "/v1/waits/": approval, "/v1/approvals/": approval}
     settings = '[parameters]\nagent = "refunds"\nkey = "d"\ntimeout = 1\n'
     for start, value in known.items():
-        settings += f'[[operations]]\ninclude-path-regex = "^{start}"\nparameters = {{ id = "{value}" }}\n'
+        settings += (
+            f'[[operations]]\ninclude-path-regex = "^{start}"\nparameters = {{ id = "{value}" }}\n'
+        )
     settings += '[[operations]]\ninclude-path-regex = "/(context|lineage)$"\n'
     settings += f'parameters = {{ id = "{done["context"]["ctx_id"]}" }}\n'
     (semel.folder / "schemathesis.toml").write_text(settings)
@@ -57,11 +59,15 @@ def test_prometheus_scrapes_and_computes_a_quantile(semel):
         url = f"http://{address}/api/v1/query?query={urllib.parse.quote(expression)}"
         try:
             with urllib.request.urlopen(url) as response:
-                return next((float(row["value"][1]) for row in json.load(response)["data"]["result"]), None)
+                return next(
+                    (float(row["value"][1]) for row in json.load(response)["data"]["result"]), None
+                )
         except urllib.error.URLError:
             return None
 
-    server = subprocess.Popen([os.environ["PROMETHEUS"], f"--web.listen-address={address}"], cwd=semel.folder)
+    server = subprocess.Popen(
+        [os.environ["PROMETHEUS"], f"--web.listen-address={address}"], cwd=semel.folder
+    )
     try:
         until(lambda: value('sum(semel_steps_total{type="completed"})') == 6)
         assert value('semel_steps_total{type="completed",agent=`say "hi" \\`}') == 1
@@ -84,21 +90,33 @@ def spans_of(semel, receiver, **env):
     semel.call(f"/v1/activations/{event}/cancel", {})
     semel.stop()
     requests = [ExportTraceServiceRequest.FromString(body) for _, body, _ in receiver.seen]
-    scopes = [scope for sent in requests for part in sent.resource_spans for scope in part.scope_spans]
+    scopes = [
+        scope for sent in requests for part in sent.resource_spans for scope in part.scope_spans
+    ]
     return [span for scope in scopes for span in scope.spans]
 
 
 def attributes(span):
-    return {pair.key: getattr(pair.value, pair.value.WhichOneof("value")) for pair in span.attributes}
+    return {
+        pair.key: getattr(pair.value, pair.value.WhichOneof("value")) for pair in span.attributes
+    }
 
 
 def test_spans_follow_the_genai_conventions(semel, receiver):
     (semel.folder / "script.toml").write_text('[[rules]]\nreplies = [{ call = "peek" }]')
     agent = semel.folder / "agent.toml"
-    agent.write_text(agent.read_text().replace("[publish]", '[[tools]]\nname = "peek"\ncommand = ["cat"]\neffect = "read"\n[publish]'))
+    agent.write_text(
+        agent.read_text().replace(
+            "[publish]", '[[tools]]\nname = "peek"\ncommand = ["cat"]\neffect = "read"\n[publish]'
+        )
+    )
     spans = spans_of(semel, receiver)
     named = lambda start: [span for span in spans if span.name.startswith(start)]  # noqa: E731
-    attempts, chats, [tool] = named("invoke_agent refunds"), named("chat"), named("execute_tool peek")
+    attempts, chats, [tool] = (
+        named("invoke_agent refunds"),
+        named("chat"),
+        named("execute_tool peek"),
+    )
     assert len(attempts) == 2
     assert {span.parent_span_id for span in [*chats, tool]} == {span.span_id for span in attempts}
     paid, failed, replayed, _ = map(attributes, chats)
@@ -127,7 +145,10 @@ def test_the_webhook_is_signed_and_survives_an_outage_and_a_kill(semel, receiver
     semel.serve("--webhook", receiver.url, SEMEL_WEBHOOK_SECRET=secret)
     until(lambda: sum(status == 204 for _, _, status in receiver.seen) >= 4)
 
-    sent = {headers["webhook-id"]: Webhook(secret).verify(body, headers) for headers, body, _ in receiver.seen}
+    sent = {
+        headers["webhook-id"]: Webhook(secret).verify(body, headers)
+        for headers, body, _ in receiver.seen
+    }
     data = {announcement["type"]: announcement["data"] for announcement in sent.values()}
     assert len(sent) == 4
     assert data["output"]["output"] == "Noted: hello"
