@@ -108,9 +108,9 @@ async fn dispatch(args: &Args, agents: Vec<Definition>) -> Result<Exit> {
         Command::Serve(serve) => serve::serve(args, serve, agents).await,
         Command::Replay(replay) => replay::replay(args, replay, agents).await,
         Command::Token(token) => serve::token(args, token),
-        Command::Acdp(_) | Command::Registry(_) if args.url.is_some() => Err(BadInput(
-            anyhow::anyhow!("--url names a Semel server; a registry is named with --registry"),
-        )
+        Command::Registry(_) if args.url.is_some() => Err(BadInput(anyhow::anyhow!(
+            "`registry serve` serves a data folder, so it takes no --url"
+        ))
         .into()),
         Command::Acdp(command) => acdp::run(args, command).await,
         Command::Registry(registry::Command::Serve(serve)) => registry::serve(args, serve).await,

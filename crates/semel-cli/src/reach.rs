@@ -30,20 +30,28 @@ pub(crate) fn token_from_env() -> Option<String> {
         .filter(|token| !token.is_empty())
 }
 
+/// The server that `--url` names.
+pub(crate) fn server(args: &Args) -> Result<Remote> {
+    let missing = || {
+        let file = TokenFile::new(&args.data).main_path();
+        BadInput(anyhow!(
+            "--url needs the server's token in SEMEL_TOKEN; the server keeps its own in {}",
+            file.display()
+        ))
+    };
+    let remote = Remote::new(
+        args.url.as_deref().unwrap_or_default(),
+        &token_from_env().ok_or_else(missing)?,
+    );
+    Ok(remote.map_err(|error| BadInput(anyhow!("--url: {error}")))?)
+}
+
 pub(crate) async fn reach(
     args: &Args,
     open: impl Fn() -> Result<Arc<dyn Store>, StoreError>,
 ) -> Result<Reached> {
-    if let Some(url) = &args.url {
-        let missing = || {
-            BadInput(anyhow!(
-                "--url needs the server's token in SEMEL_TOKEN; the server keeps its own in {}",
-                TokenFile::new(&args.data).main_path().display()
-            ))
-        };
-        let remote = Remote::new(url, &token_from_env().ok_or_else(missing)?)
-            .map_err(|error| BadInput(anyhow!("--url: {error}")))?;
-        return Ok(Reached::Remote(remote.into()));
+    if args.url.is_some() {
+        return Ok(Reached::Remote(server(args)?.into()));
     }
     let start = Instant::now();
     loop {

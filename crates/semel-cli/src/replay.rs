@@ -66,8 +66,12 @@ pub(crate) async fn replay(
     replay: &Replay,
     mut agents: Vec<Definition>,
 ) -> Result<Exit> {
-    let (purpose, mode) =
-        if replay.live { (Purpose::Run, Mode::Live) } else { (Purpose::Replay, Mode::Offline) };
+    let (purpose, mode) = if replay.live {
+        (Purpose::LiveReplay, Mode::Live)
+    } else {
+        (Purpose::Replay(None), Mode::Offline)
+    };
+    let built_in = agents.len();
     let agent = Arc::new(
         agent_file::choose(replay.agent.as_deref(), &mut agents, &args.data, purpose)
             .await
@@ -80,20 +84,28 @@ pub(crate) async fn replay(
             .map(|file| read(file).map_err(|error| BadInput(error).into()))
             .boxed(),
     };
-    let judge = |case: Case| {
-        let (agent, exported) =
-            (agent.clone(), replay.export.as_ref().map_or(Ok(()), |folder| export(&case, folder)));
-        async move {
-            let names = (case.id, case.event.key.clone(), case.event.id.clone());
-            exported?;
-            Ok((
-                names,
-                tokio::spawn(async move { replay::replay(&agent, case, mode).await }).await??,
-            ))
+    // No MCP server is asked, so the file is loaded again for each list of tools that a case was offered.
+    let file = replay.agent.as_ref().filter(|_| agents.len() > built_in && !replay.live);
+    let latest = tokio::sync::Mutex::new((None, agent.clone()));
+    let agent_for = async |case: &Case| {
+        let (offered, mut latest) = (case.pin("tools/"), latest.lock().await);
+        if let Some(file) = file.filter(|_| latest.0 != offered) {
+            let agent =
+                agent_file::load(file, &args.data, Purpose::Replay(offered.as_ref())).await?;
+            *latest = (offered, agent.into());
         }
+        anyhow::Ok(latest.1.clone())
     };
-    let mut verdicts =
-        cases.take(replay.limit.unwrap_or(usize::MAX)).map_ok(judge).try_buffered(AT_ONCE);
+    let judge = async |case: Case| {
+        replay.export.as_ref().map_or(Ok(()), |folder| export(&case, folder))?;
+        let (names, agent) =
+            ((case.id, case.event.key.clone(), case.event.id.clone()), agent_for(&case).await?);
+        Ok((names, tokio::spawn(async move { replay::replay(&agent, case, mode).await }).await??))
+    };
+    let mut verdicts = cases
+        .take(replay.limit.unwrap_or(usize::MAX))
+        .map_ok(|case| judge(case))
+        .try_buffered(AT_ONCE);
     let (out, mut same, mut differ) = (&mut io::stdout(), 0, 0);
     while let Some(((id, key, event), difference)) = verdicts.try_next().await? {
         let Some(difference) = difference else {
@@ -101,7 +113,7 @@ pub(crate) async fn replay(
             continue;
         };
         differ += 1;
-        if args.json {
+        let printed = if args.json {
             #[derive(serde::Serialize)]
             struct Line {
                 activation: semel_core::ActivationId,
@@ -109,18 +121,18 @@ pub(crate) async fn replay(
                 id: Option<semel_core::EventId>,
                 difference: replay::Difference,
             }
-            json_line(out, &Line { activation: id, key, id: event, difference })?;
+            json_line(out, &Line { activation: id, key, id: event, difference })
         } else if differ <= MAX_SHOWN {
-            writeln!(
-                out,
-                "{}",
-                inert(format_args!("{id} (key {key}, event {}) differs in", or_dash(event)))
-            )?;
-            difference
-                .to_string()
-                .lines()
-                .chain([""])
-                .try_for_each(|line| writeln!(out, "{}", inert(line)))?;
+            let title =
+                inert(format_args!("{id} (key {key}, event {}) differs in", or_dash(event)));
+            let lines: Vec<_> = difference.to_string().lines().map(inert).collect();
+            writeln!(out, "{title}\n{}\n", lines.join("\n"))
+        } else {
+            Ok(())
+        };
+        // A reader such as `head` has gone, and there is still a difference.
+        if printed.is_err() {
+            return Ok(Exit::Trouble);
         }
     }
     drop(verdicts);

@@ -101,7 +101,7 @@ impl Definition {
     #[must_use]
     pub fn effect(mut self, tool: impl Into<Tool>) -> Self {
         let tool = tool.into();
-        if self.effects.get(&tool.spec().name).is_some_and(|known| !known.hwith_code_of(&tool)) {
+        if self.effects.get(&tool.spec().name).is_some_and(|known| !known.shares_code_with(&tool)) {
             self.clash = Some(tool.spec().name.clone());
         }
         self.effects.insert(tool.spec().name.clone(), tool);

@@ -18,6 +18,8 @@ pub struct Intent {
     pub arguments: Json,
     /// What is asked for.
     pub request: Request,
+    /// How many commits of its activation came before the one that it is in.
+    pub commits: u32,
 }
 
 /// What an [`Intent`] asks for.

@@ -138,6 +138,11 @@ pub struct Entry<'a> {
     pub asked: Option<Asked>,
 }
 
+/// Where the journal has a [`pin`](crate::Context::pin).
+pub fn pin_entry(branch: Option<Digest>, name: &str) -> Digest {
+    Digest::of(&("pin", branch, name))
+}
+
 /// Enough of a model request to show how another differs. The whole would be mostly history again.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Asked {

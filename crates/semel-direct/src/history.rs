@@ -87,7 +87,9 @@ impl Reader<'_> {
             (_, _, Some(State::Failed | State::Stalled)) => {
                 Box::new(self.failed()?.into_iter().rev())
             }
-            (_, Some(key), _) => Box::new(self.of_key(agents, key, below)?.into_iter().rev()),
+            (_, Some(key), _) => {
+                Box::new(self.of_key(agents, key, search, below)?.into_iter().rev())
+            }
             _ => Box::new((self.oldest()?..below).rev()),
         };
         for (scanned, number) in (1..).zip(numbers.filter(|number| *number < below)) {
@@ -139,10 +141,21 @@ impl Reader<'_> {
     }
 
     /// The latest activations of a key below a number, in rising order.
-    fn of_key(&self, agents: &[Arc<str>], key: &str, below: u64) -> Result<Vec<u64>, Fault> {
+    fn of_key(
+        &self,
+        agents: &[Arc<str>],
+        key: &str,
+        search: &Search,
+        below: u64,
+    ) -> Result<Vec<u64>, Fault> {
         let mut numbers = Vec::new();
         let start = self.admitted(below)?;
-        for agent in agents {
+        let Search { id, text, state, until, .. } = search;
+        let passes_all = id.is_none() && text.is_none() && state.is_none() && until.is_none();
+        for agent in agents
+            .iter()
+            .filter(|agent| search.agent.as_ref().is_none_or(|wanted| *wanted == ***agent))
+        {
             let Some(record) =
                 self.get::<KeyRecord>(&Address::key(KeyId::new(self.1, agent, &key.into())))?
             else {
@@ -160,7 +173,7 @@ impl Reader<'_> {
                         })
                         .transpose()
                     });
-            for id in accepted.take(MAX_SCANNED) {
+            for id in accepted.take(if passes_all { PAGE } else { MAX_SCANNED }) {
                 numbers.push(id?.number());
             }
             // One that has waited for long may have outlived its first steps.

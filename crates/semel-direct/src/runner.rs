@@ -169,6 +169,25 @@ impl Runner for Direct {
         self.shared.durably(admit).await?
     }
 
+    async fn submit_all(
+        &self,
+        agent: &str,
+        events: Vec<Event>,
+    ) -> Result<Vec<Admission>, RunnerError> {
+        let limit = self.check(agent, &events)?;
+        let admit_all = |scheduler: &mut Scheduler| {
+            if let Some(key) = scheduler.key_without_room(agent, &events, limit)? {
+                return Ok(Err(RunnerError::QueueFull { key, limit }));
+            }
+            let admit = |event| {
+                scheduler.seal_if_full();
+                scheduler.admit(agent, event, usize::MAX)
+            };
+            events.into_iter().map(admit).collect::<Result<_, _>>().map(Ok)
+        };
+        self.shared.durably(admit_all).await?
+    }
+
     async fn call_until(
         &self,
         agent: &str,

@@ -28,6 +28,13 @@ pub trait Runner: Send + Sync {
         source: Option<Source>,
     ) -> Result<Vec<Admission>, RunnerError>;
 
+    /// [`submit`](Self::submit), which takes none unless every key has room for all of its events.
+    async fn submit_all(
+        &self,
+        agent: &str,
+        events: Vec<Event>,
+    ) -> Result<Vec<Admission>, RunnerError>;
+
     /// Accepts one event and waits for its outcome. A duplicate gets the first one's.
     async fn call(&self, agent: &str, event: Event) -> Result<Outcome, RunnerError> {
         self.call_until(agent, event, Box::pin(std::future::pending()))

@@ -23,6 +23,16 @@ struct Discovered {
     parameters: Json,
 }
 
+impl Discovered {
+    fn spec(self) -> Result<ToolSpec, Error> {
+        let parameters = Schema::new(self.parameters).map_err(Error::agent)?;
+        Ok(ToolSpec {
+            discovered: true,
+            ..ToolSpec::new(&self.name, &self.description, parameters)
+        })
+    }
+}
+
 /// A tool that a model could not be given.
 #[derive(Debug, thiserror::Error)]
 pub enum ToolsetError {
@@ -92,16 +102,20 @@ impl Toolset {
         }
         let mut set = self.clone();
         set.specs.retain(|spec| !spec.discovered);
-        for Discovered { position, name, description, parameters } in first.parse::<Vec<_>>()? {
-            let spec =
-                ToolSpec::new(&name, &description, Schema::new(parameters).map_err(Error::agent)?);
-            if set.find(&name).is_none() {
+        for tool in first.parse::<Vec<Discovered>>()? {
+            let (position, spec) = (tool.position, tool.spec()?);
+            if set.find(&spec.name).is_none() {
                 // It is gone, but what it said may be in the journal.
                 set.tools.push(Tool::stand_in(spec.clone()));
             }
             set.specs.insert(position.min(set.specs.len()), spec);
         }
         Ok(Cow::Owned(set))
+    }
+
+    /// The tools in what [`pinned`](Self::pinned) journaled as the pin `tools/NAME`.
+    pub fn specs_in(pin: &Json) -> Result<Vec<ToolSpec>, Error> {
+        pin.parse::<Vec<_>>()?.into_iter().map(Discovered::spec).collect()
     }
 
     fn describe_discovered(&self) -> Option<Json> {

@@ -35,7 +35,7 @@ function choices({ id, stage, question }, settle) {
 }
 
 /** Once it is settled, a card keeps its place and size, so that a second click cannot land on the next one. */
-export function waitCard(wait) {
+function waitCard(wait) {
   const stage = typeof wait.stage === "string" ? wait.stage : "being sent";
   const [tone, label] = { approval: ["warn", wait.question ? "question" : "needs approval"], unknown: ["bad", "may have happened"] }[stage] ?? ["info", stage];
   const [mark, buttons] = [h("span", {}, pill(tone, label)), h("div.row", {})];
@@ -62,19 +62,26 @@ export function waitCard(wait) {
   return Object.assign(card, { settle });
 }
 
+/** Cards that are only ever added to. `update` takes the waits that are open, and those of them to show. */
+export function waitList() {
+  const [list, cards] = [h("div.stack", {}), new Map()];
+  // An effect that was approved can come back as one in doubt, and one that was sent again can too.
+  const name = (wait) => `${wait.id} ${wait.stage} ${wait.stage === "unknown" ? wait.deadline : ""}`;
+  const update = (open, shown = open) => {
+    const names = new Set(open.map(name));
+    for (const [known, card] of cards) if (!names.has(known) && !card.dataset.settled) card.settle("No longer open");
+    for (const wait of shown.filter((wait) => !cards.has(name(wait)))) list.append(cards.set(name(wait), waitCard(wait)).get(name(wait)));
+  };
+  return Object.assign(list, { update });
+}
+
 export async function inbox(page, _, signal) {
-  const [list, footer, cards] = [h("div.stack", {}), h("div", {}), new Map()];
+  const [list, footer] = [waitList(), h("div", {})];
   page.append(h("h1", {}, "Inbox"), list, footer);
   await every(1500, signal, async () => {
     const pages = await Promise.all([get("effects"), get("approvals")]);
     const open = pages.flatMap(({ items }) => items);
-    // An effect that was approved can come back as one in doubt, and one that was sent again can too.
-    const name = (wait) => `${wait.id} ${wait.stage} ${wait.stage === "unknown" ? wait.deadline : ""}`;
-    const names = new Set(open.map(name));
-    for (const [known, card] of cards) if (!names.has(known) && !card.dataset.settled) card.settle("No longer open");
-    for (const wait of pages.flatMap(({ items }) => items.slice(0, SHOWN)).filter((wait) => !cards.has(name(wait)))) {
-      list.append(cards.set(name(wait), waitCard(wait)).get(name(wait)));
-    }
+    list.update(open, pages.flatMap(({ items }) => items.slice(0, SHOWN)));
     const more = pages.some(({ items }) => items.length > SHOWN);
     fill(footer, more ? empty("These are the oldest. More appear as they are decided.") : open.length === 0 && empty("Nothing waits for a person."));
   });

@@ -1,7 +1,7 @@
 import { results, searchForm, textField } from "./activations.js";
 import { get } from "./api.js";
 import { every, fill, h } from "./dom.js";
-import { waitCard } from "./inbox.js";
+import { waitList } from "./inbox.js";
 import { activationLink, block, card, controls, empty, facts, when } from "./parts.js";
 
 /** Why the key's next event cannot start. */
@@ -29,7 +29,6 @@ function describe(view, refresh) {
   return [
     h("h2", {}, `Agent ${view.agent}`),
     blocker(view, refresh),
-    view.current?.waits.map(waitCard),
     h("div.columns", {},
       card(`Memory, ${view.memory_size.toLocaleString()} bytes`, values, lists, values.length + lists.length === 0 && h("p.faint", {}, "Empty.")),
       h("div.stack", {},
@@ -43,12 +42,13 @@ function describe(view, refresh) {
 export async function key(page, { key }, signal) {
   page.append(h("h1", {}, key ? ["Key ", key] : "Keys"), searchForm("key", textField("key", "An exact key", key)));
   if (!key) return page.append(empty("Look a key up to see its memory, its queue and what holds it."));
-  const views = page.appendChild(h("div.stack", {}));
+  const [waits, views] = [page.appendChild(waitList()), page.appendChild(h("div.stack", {}))];
   let shown = null;
   const refresh = async () => {
     const { items } = await get("keys", { key });
     const mark = JSON.stringify(items.map((view) => view.steps.at(-1)?.position));
     if (mark !== shown) fill(views, items.length ? items.map((view) => describe(view, refresh)) : empty("No agent has this key."));
+    waits.update(items.flatMap((view) => view.current?.waits ?? []));
     shown = mark;
   };
   await every(2000, signal, refresh);

@@ -1,6 +1,6 @@
 import { get, listen, session } from "./api.js";
 import { every, fill, h } from "./dom.js";
-import { waitCard } from "./inbox.js";
+import { waitList } from "./inbox.js";
 import { address, block, card, controls, duration, facts, keyLink, pill, state, when } from "./parts.js";
 
 /** The name and the fields of one of Rust's enums. */
@@ -48,7 +48,7 @@ function describe(step, intents) {
 const entry = (selector, title, time, detail) => h(selector, {}, h("div.row", {}, h("span", {}, title), time && h("time", {}, time)), detail);
 
 export async function timeline(page, { id }, signal) {
-  const [head, waits, steps, side] = [h("div.row.spread", {}), h("div.stack", {}), h("ol.steps", {}), h("div.stack", {})];
+  const [head, waits, steps, side] = [h("div.row.spread", {}), waitList(), h("ol.steps", {}), h("div.stack", {})];
   page.append(head, waits, h("div.columns", {}, card("Timeline", steps), side));
   /** The text so far of each model call of the attempt under way. */
   const written = new Map();
@@ -72,7 +72,7 @@ export async function timeline(page, { id }, signal) {
     draw();
     const context = view.steps.find((step) => step.kind.completed)?.kind.completed.context;
     fill(head, h("div.row", {}, h("h1", {}, "Activation"), state(summary.state)), h("div.row", {}, controls(id, summary.state, refresh)));
-    fill(waits, view.waits.map(waitCard));
+    waits.update(view.waits);
     fill(side,
       card("About", facts({
         Id: h("code", {}, summary.id),

@@ -1,8 +1,9 @@
 //! What `semel acdp` does, as an agent that publishes.
 
 use axum::http::StatusCode;
+use chrono::{DateTime, Utc};
 use schemars::JsonSchema;
-use semel_acdp::{Client, Code, Error, Query, Retry};
+use semel_acdp::{Client, Code, Error, Query, Retry, Status};
 use semel_core::Json;
 use serde::{Deserialize, Serialize};
 
@@ -56,18 +57,51 @@ struct Searching {
     agent: String,
     /// Words that must all be in a context's descriptions.
     q: Option<String>,
+    #[serde(rename = "type")]
+    context_type: Option<String>,
+    domain: Option<String>,
+    /// Tags that it must all have, with commas between them.
+    tags: Option<String>,
+    /// Its author.
+    agent_id: Option<String>,
+    /// One of its parents.
+    derived_from: Option<String>,
+    /// `active` (the default), `superseded`, `expired` or `retracted`.
+    #[schemars(with = "Option<String>")]
+    status: Option<Status>,
+    #[schemars(with = "Option<String>")]
+    created_after: Option<DateTime<Utc>>,
     /// The last page's `next_cursor`.
     cursor: Option<String>,
 }
 
-async fn search(
-    Ask { app, params: Searching { agent, q, cursor }, .. }: Ask<Searching>,
-) -> Result<Json, Problem> {
-    answer(
-        client(&app, &agent)?
-            .search(&Query { q, cursor, limit: Some(50), ..Query::default() })
-            .await,
-    )
+async fn search(Ask { app, params, .. }: Ask<Searching>) -> Result<Json, Problem> {
+    let Searching {
+        agent,
+        q,
+        context_type,
+        domain,
+        tags,
+        agent_id,
+        derived_from,
+        status,
+        created_after,
+        cursor,
+    } = params;
+    let query = Query {
+        q,
+        context_type,
+        domain,
+        tags,
+        agent_id,
+        derived_from,
+        status,
+        created_after,
+        cursor,
+        limit: Some(50),
+        ..Query::default()
+    };
+    answer(client(&app, &agent)?.search(&query).await)
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -1,6 +1,7 @@
 //! Takes events in.
 
 use std::pin::pin;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use axum::http::{Method, StatusCode};
@@ -9,7 +10,7 @@ use schemars::JsonSchema;
 use semel_core::machine::Outcome;
 use semel_core::{Event, Json, Settings};
 use semel_engine::events::Events;
-use semel_engine::{Admission, Called, Output, RunnerError, SourceCursor};
+use semel_engine::{Admission, Called, Output, RunnerError, Source, SourceCursor};
 use serde::Deserialize;
 
 use crate::Role;
@@ -158,17 +159,13 @@ fn make_room(app: &App, events: usize) -> Result<(), Problem> {
 async fn submit(app: &App, agent: &str, events: Vec<Event>) -> Result<Response, Problem> {
     let names: Vec<_> = events.iter().map(|event| (event.id.clone(), event.key.clone())).collect();
     let (mut items, mut refusal) = (Vec::with_capacity(names.len()), None);
-    for (admission, (id, key)) in
-        app.runner.submit(agent, events, None).await?.into_iter().zip(names)
+    for (admission, (id, key)) in app.runner.submit_all(agent, events).await?.into_iter().zip(names)
     {
         let (activation, status) = match admission {
             Admission::Accepted(activation) => (activation, Fate::Accepted),
             Admission::Duplicate(first) => (first, Fate::Duplicate),
             Admission::Conflict(first) => (first, Fate::Conflict),
-            Admission::Full(limit) => {
-                refusal = Some(RunnerError::QueueFull { key, limit });
-                break;
-            }
+            Admission::Full(limit) => return Err(RunnerError::QueueFull { key, limit }.into()),
         };
         if let (Fate::Conflict, Some(id), None) = (status, &id, &refusal) {
             refusal = Some(RunnerError::Conflict { key: key.clone(), id: id.clone() });
@@ -194,8 +191,16 @@ async fn batch(
     if body.source.as_ref().is_some_and(|source| source.cursors.len() != body.events.len()) {
         return Err(Problem::bad("a source needs one cursor for each event"));
     }
+    if body.all && body.source.is_some() {
+        return Err(Problem::bad("give `all` or a `source`, and not both"));
+    }
     make_room(&app, body.events.len())?;
-    Ok(app.runner.submit(&params.agent, body.events, body.source).await?.into())
+    if body.all {
+        return Ok(app.runner.submit_all(&params.agent, body.events).await?.into());
+    }
+    let source = body.source.map(|source| Source { name: app.source_name(source.name), ..source });
+    app.fed.store(true, Relaxed);
+    Ok(app.runner.submit(&params.agent, body.events, source).await?.into())
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -206,5 +211,5 @@ struct OfSource {
 
 async fn cursor(Ask { app, params, .. }: Ask<OfSource>) -> Result<SourceCursor, Problem> {
     app.agent(&params.agent)?;
-    Ok(app.runner.cursor(&params.agent, &params.source).await?)
+    Ok(app.runner.cursor(&params.agent, &app.source_name(params.source)).await?)
 }

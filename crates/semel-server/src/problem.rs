@@ -25,7 +25,7 @@ pub(crate) struct Problem {
     /// The activation that did not complete.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) activation: Option<ActivationId>,
-    /// What became of each event of the request, as far as it got.
+    /// What became of each event of a request that had a conflict.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) items: Option<Box<[Taken]>>,
 }

@@ -7,9 +7,10 @@ use async_trait::async_trait;
 use futures_util::future::{BoxFuture, Either, select};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::{Method, RequestBuilder};
+use semel_acdp::{Graph, Page, Query};
 use semel_core::machine::{Attention, Outcome, Refusal};
 use semel_core::{
-    ActivationId, Decision, Event, IntentId, Key, Resolution, Secret, Step, StepKind,
+    ActivationId, Decision, Event, IntentId, Json, Key, Resolution, Secret, Step, StepKind,
 };
 use semel_engine::replay::Case;
 use semel_engine::{
@@ -23,7 +24,7 @@ use serde::de::DeserializeOwned;
 use crate::api::MAX_BODY;
 use crate::intake::MAX_EVENTS;
 use crate::problem::Problem;
-use crate::wire::{Batch, Choice, Chosen, Finding, Items, Nothing, Position, Settled};
+use crate::wire::{Batch, Choice, Chosen, Finding, Items, Nothing, Position, Settled, Welcome};
 
 const TIMEOUT: Duration = Duration::from_secs(120);
 
@@ -68,6 +69,39 @@ impl Remote {
         );
         let stay = staying.await.ok()?.ok()?.error_for_status().ok()?;
         Some(Self { client, url: Socket::URL.into(), token: None, _local: Some((socket, stay)) })
+    }
+
+    /// The agents there that publish.
+    pub async fn publishers(&self) -> Result<Vec<String>, RunnerError> {
+        Ok(self.get::<Welcome>("whoami", &()).await?.publishers)
+    }
+
+    /// A context as its registry serves it, verified by that agent.
+    pub async fn context(&self, agent: &str, id: &str) -> Result<Json, RunnerError> {
+        self.get(&of_agent(agent, "context"), &[("id", id)]).await
+    }
+
+    /// One page of a search of that agent's registry.
+    pub async fn contexts(&self, agent: &str, query: &Query) -> Result<Page, RunnerError> {
+        self.get(&of_agent(agent, "contexts"), query).await
+    }
+
+    /// A context's ancestors and descendants, verified by that agent.
+    pub async fn lineage(&self, agent: &str, id: &str) -> Result<Graph, RunnerError> {
+        self.get(&of_agent(agent, "lineage"), &[("id", id)]).await
+    }
+
+    /// Has that agent retract a context, or republish it.
+    pub async fn set_retracted(
+        &self,
+        agent: &str,
+        id: &str,
+        retracted: bool,
+        reason: Option<&str>,
+    ) -> Result<Json, RunnerError> {
+        let route =
+            of_agent(agent, if retracted { "context/retract" } else { "context/republish" });
+        self.post(&route, &[("id", id)], &serde_json::json!({ "reason": reason })).await
     }
 
     fn request(&self, method: Method, path: &str, query: &impl Serialize) -> RequestBuilder {
@@ -189,7 +223,7 @@ impl Runner for Remote {
                     cursors,
                 }
             });
-            let batch = Batch { events: events.drain(..count).collect(), source: part };
+            let batch = Batch { events: events.drain(..count).collect(), source: part, all: false };
             admissions.extend(
                 self.post::<Items<Admission>>(&of_agent(agent, "batches"), &(), &batch)
                     .await?
@@ -197,6 +231,15 @@ impl Runner for Remote {
             );
         }
         Ok(admissions)
+    }
+
+    async fn submit_all(
+        &self,
+        agent: &str,
+        events: Vec<Event>,
+    ) -> Result<Vec<Admission>, RunnerError> {
+        let batch = Batch { events, source: None, all: true };
+        Ok(self.post::<Items<Admission>>(&of_agent(agent, "batches"), &(), &batch).await?.items)
     }
 
     async fn call_until(

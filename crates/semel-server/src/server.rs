@@ -1,7 +1,8 @@
 use std::collections::BTreeMap;
 use std::io;
-use std::path::Path;
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use axum::Router;
@@ -61,6 +62,9 @@ pub(crate) struct App {
     pub(crate) waiters: Arc<Semaphore>,
     /// The runner has shut down, so no more steps will come.
     pub(crate) drained: CancellationToken,
+    /// Whether a command has given it events.
+    pub(crate) fed: AtomicBool,
+    folder: OnceLock<PathBuf>,
     /// The commands that are using the folder's socket.
     guests: TaskTracker,
     closed: CancellationToken,
@@ -70,7 +74,7 @@ pub(crate) struct App {
 impl Server {
     /// A server that takes events for these agents, which the runner must host.
     pub fn new(runner: Arc<dyn Runner>, agents: &[Definition], config: Config) -> Self {
-        let (monitor, drained, guests, closed, listeners) = Default::default();
+        let (monitor, drained, fed, folder, guests, closed, listeners) = Default::default();
         let agents = agents
             .iter()
             .filter(|agent| !Definition::is_builtin(agent.name()))
@@ -88,6 +92,8 @@ impl Server {
             bodies,
             waiters,
             drained,
+            fed,
+            folder,
             guests,
             closed,
             listeners,
@@ -112,6 +118,7 @@ impl Server {
     pub fn serve_folder(&self, folder: &Path) -> io::Result<()> {
         let (socket, app) = (Socket::of(folder)?, self.0.clone());
         let listener = socket.listen()?;
+        app.folder.set(folder.canonicalize()?).ok();
         // A command makes several requests, and holds this one open so that we stay for them all.
         let stay = async move || {
             let (guest, closed) = (app.guests.token(), app.closed.clone());
@@ -134,6 +141,11 @@ impl Server {
             socket.remove();
         });
         Ok(())
+    }
+
+    /// Whether a command that may have more events to give is using the folder's socket.
+    pub fn is_being_fed(&self) -> bool {
+        self.0.fed.load(Relaxed) && !self.0.guests.is_empty()
     }
 
     /// Shuts the runner down, answers those who wait, and closes every listener.
@@ -195,6 +207,12 @@ impl App {
                 names()
             ))
         })
+    }
+
+    /// A file's cursor goes by its path from the data folder, however its sender reached us.
+    pub(crate) fn source_name(&self, name: String) -> String {
+        let relative = self.folder.get().and_then(|folder| pathdiff::diff_paths(&name, folder));
+        relative.map_or(name, |path| path.to_string_lossy().into())
     }
 
     /// Room for one more request that stays open.

@@ -152,9 +152,10 @@ async fn announce(runner: &dyn Runner, step: &Step) -> Result<Option<Event>, Run
             Err(error) => return Err(error),
         },
     };
+    // What needs a person has a key of its own, so that it never waits behind an output that is refused.
+    let key = intent.map_or_else(|| step.key.clone(), |intent| intent.to_string().into());
     Ok(data.ok().and_then(|data| {
-        Announcement { kind, timestamp: step.at, agent: Some(&step.agent), data }
-            .event(step.key.clone())
+        Announcement { kind, timestamp: step.at, agent: Some(&step.agent), data }.event(key)
     }))
 }
 

@@ -51,6 +51,9 @@ pub(crate) enum Fate {
 pub(crate) struct Batch {
     pub(crate) events: Vec<Event>,
     pub(crate) source: Option<Source>,
+    /// Take none unless there is room for all.
+    #[serde(default)]
+    pub(crate) all: bool,
 }
 
 /// Keeps a `null` apart from a field that is left out, since it can be an answer.
@@ -147,7 +150,7 @@ pub(crate) struct Settled {
 }
 
 /// Who is asking, and of what.
-#[derive(Serialize, JsonSchema)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Welcome {
     /// The token's name.
     pub(crate) name: Arc<str>,

@@ -3,6 +3,7 @@
 mod args;
 mod draw;
 pub(crate) mod folder;
+mod remote;
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -11,7 +12,9 @@ use std::sync::Arc;
 use anyhow::{Result, anyhow};
 pub(crate) use args::Acdp;
 use args::{Change, Command, Search};
-use semel_acdp::{Client, Code, Error, Identity, Query, Receipt, Remote, SigningKey, Status};
+use semel_acdp::{
+    Client, Code, Error, Graph, Identity, Match, Query, Receipt, Remote, SigningKey, Status,
+};
 use semel_registry::{Config, Registry};
 use serde_json::json;
 
@@ -23,6 +26,9 @@ use crate::{BadInput, Exit};
 const ROWS: usize = 50;
 
 pub(crate) async fn run(args: &Args, acdp: &Acdp) -> Result<Exit> {
+    if args.url.is_some() {
+        return remote::run(args, acdp).await.map(|()| Exit::Fine);
+    }
     let (clients, out) = (|| acdp.clients(&args.data), &mut io::stdout());
     match &acdp.command {
         Command::Keygen { algorithm } => {
@@ -54,18 +60,10 @@ pub(crate) async fn run(args: &Args, acdp: &Acdp) -> Result<Exit> {
         }
         Command::Search(search) => find(&clients()?, search, args.json).await?,
         Command::Lineage { id } => {
-            let graph = as_any(&clients()?, async |client| client.graph(id).await).await?;
-            if args.json {
-                json_line(out, &graph)
-            } else {
-                write!(out, "{}", draw::graph(&graph))
-            }?;
-            if graph.truncated {
-                say(format_args!(
-                    "These are the nearest {}; ask about one at the edge to go further.",
-                    graph.nodes.len()
-                ));
-            }
+            show_graph(
+                &as_any(&clients()?, async |client| client.graph(id).await).await?,
+                args.json,
+            )?;
         }
         Command::Verify { file } => return verify(args, acdp, file).await,
         Command::Retract(Change { ctx_id, reason })
@@ -170,25 +168,50 @@ fn describe(identity: &Identity, file: &Path, json: bool) -> io::Result<()> {
     }
 }
 
-async fn find(clients: &[Client], search: &Search, json: bool) -> Result<()> {
-    let joined = |parts: &[String], between| (!parts.is_empty()).then(|| parts.join(between));
-    let query = Query {
-        q: joined(&search.words, " "),
-        context_type: search.context_type.clone(),
-        tags: joined(&search.tag, ","),
-        domain: search.domain.clone(),
-        agent_id: search.author.clone(),
-        derived_from: search.derived_from.clone(),
-        created_after: search.since,
-        status: Some(search.status),
-        ..Query::default()
-    };
-    let (most, mut found) =
-        (search.limit.unwrap_or(if json { usize::MAX } else { ROWS }), indexmap::IndexMap::new());
-    for client in clients {
-        let matches = client.search_up_to(&query, most.saturating_add(1)).await?;
-        found.extend(matches.into_iter().map(|found| (found.ctx_id.clone(), found)));
+fn show_graph(graph: &Graph, json: bool) -> io::Result<()> {
+    let out = &mut io::stdout();
+    if json { json_line(out, graph) } else { write!(out, "{}", draw::graph(graph)) }?;
+    if graph.truncated {
+        say(format_args!(
+            "These are the nearest {}; ask about one at the edge to go further.",
+            graph.nodes.len()
+        ));
     }
+    Ok(())
+}
+
+impl Search {
+    fn query(&self) -> Query {
+        let joined = |parts: &[String], between| (!parts.is_empty()).then(|| parts.join(between));
+        Query {
+            q: joined(&self.words, " "),
+            context_type: self.context_type.clone(),
+            tags: joined(&self.tag, ","),
+            domain: self.domain.clone(),
+            agent_id: self.author.clone(),
+            derived_from: self.derived_from.clone(),
+            created_after: self.since,
+            status: Some(self.status),
+            ..Query::default()
+        }
+    }
+
+    fn most(&self, json: bool) -> usize {
+        self.limit.unwrap_or(if json { usize::MAX } else { ROWS })
+    }
+}
+
+async fn find(clients: &[Client], search: &Search, json: bool) -> Result<()> {
+    let (most, mut matches) = (search.most(json), Vec::new());
+    for client in clients {
+        matches.extend(client.search_up_to(&search.query(), most.saturating_add(1)).await?);
+    }
+    list(matches, most, json)
+}
+
+fn list(matches: Vec<Match>, most: usize, json: bool) -> Result<()> {
+    let mut found: indexmap::IndexMap<_, _> =
+        matches.into_iter().map(|found| (found.ctx_id.clone(), found)).collect();
     found.sort_by(|_, a, _, b| b.created_at.cmp(&a.created_at));
     let (out, shown) = (&mut io::BufWriter::new(io::stdout()), found.values().take(most));
     if json {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use indexmap::IndexMap;
-use semel_core::{Approval, Tool};
+use semel_core::{Approval, Effect, Tool, ToolSpec};
 use semel_tools::McpServer;
 use serde::Deserialize;
 use toml::Spanned;
@@ -37,6 +37,15 @@ pub(super) struct McpEntry {
 }
 
 impl McpEntry {
+    fn approval(&self) -> Approval {
+        let usual = Approval::default();
+        Approval { timeout: self.approval_timeout.unwrap_or(usual.timeout), ..usual }
+    }
+
+    fn lists(&self, names: &[String], spec: &ToolSpec) -> bool {
+        names.iter().any(|name| McpServer::name_for_model(&self.prefix, name) == spec.name)
+    }
+
     /// Settings that would be ignored.
     fn contradiction(&self) -> Option<&'static str> {
         let has_env = !(self.env.is_empty() && self.secret_env.is_empty());
@@ -44,6 +53,17 @@ impl McpEntry {
             return Some("has an `approval_timeout`, but names no tool in `approval`");
         }
         misplaced(self.url.is_some(), !self.headers_env.is_empty(), has_env)
+    }
+}
+
+/// A tool that one of these servers once offered, on today's terms and with no server.
+pub(super) fn stand_in(entries: &[Spanned<McpEntry>], spec: ToolSpec) -> Tool {
+    let entries = || entries.iter().map(Spanned::as_ref);
+    let approval =
+        entries().find(|entry| entry.lists(&entry.approval, &spec)).map(McpEntry::approval);
+    match entries().any(|entry| entry.lists(&entry.read, &spec)) {
+        true => Tool::stand_in(spec),
+        false => Tool::stand_in_effect(spec, Effect { approval, ..Effect::default() }),
     }
 }
 
@@ -63,11 +83,8 @@ pub(super) async fn connect(spanned: &Spanned<McpEntry>, document: &Document) ->
             );
         }
     };
-    let timeout = entry.approval_timeout.unwrap_or(Approval::default().timeout);
-    server = server
-        .read(&entry.read)
-        .approval(&entry.approval, Approval { timeout, ..Approval::default() })
-        .prefix(&entry.prefix);
+    server =
+        server.read(&entry.read).approval(&entry.approval, entry.approval()).prefix(&entry.prefix);
     if let Some(only) = &entry.only {
         server = server.only(only);
     }

@@ -72,10 +72,12 @@ struct ModelEntry {
 
 /// What an agent is loaded for.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Purpose {
+pub(crate) enum Purpose<'a> {
     Run,
-    /// It will call no model or tool, so it needs none of their credentials.
-    Replay,
+    LiveReplay,
+    /// It will reach no model, tool or MCP server, so it needs none of their credentials. This is what
+    /// the servers offered, as a journal has it.
+    Replay(Option<&'a Json>),
 }
 
 /// The agent that a command line names. One from a file is added to `agents`.
@@ -83,7 +85,7 @@ pub(crate) async fn choose(
     path: Option<&Path>,
     agents: &mut Vec<Definition>,
     data: &Path,
-    purpose: Purpose,
+    purpose: Purpose<'_>,
 ) -> Result<Definition> {
     let names = agents.iter().map(Definition::name).collect::<Vec<_>>().join(", ");
     let Some(path) = path else {
@@ -105,7 +107,7 @@ pub(crate) async fn choose(
 }
 
 /// `data` is the data folder, which has the local registry and the keys of agents that publish.
-pub(crate) async fn load(path: &Path, data: &Path, purpose: Purpose) -> Result<Definition> {
+pub(crate) async fn load(path: &Path, data: &Path, purpose: Purpose<'_>) -> Result<Definition> {
     let document = Document::read(path)?;
     let mut file: AgentFile = document.parse(&TOP_LEVEL)?;
     if Definition::is_builtin(&file.name) {
@@ -114,13 +116,20 @@ pub(crate) async fn load(path: &Path, data: &Path, purpose: Purpose) -> Result<D
             path.display()
         );
     }
-    if purpose == Purpose::Replay {
+    if let Purpose::Replay(_) = purpose {
         file.tools.iter_mut().for_each(ToolEntry::drop_credentials);
     }
 
     let mut tools = Toolset::default();
     for entry in &file.tools {
         tools.add(entry.build(&document)?).map_err(|error| document.error(&entry.name, error))?;
+    }
+    if let Purpose::Replay(offered) = purpose {
+        let specs = offered.filter(|_| !file.mcp.is_empty()).map(Toolset::specs_in).transpose()?;
+        for spec in specs.into_iter().flatten() {
+            tools.add(mcp::stand_in(&file.mcp, spec))?;
+        }
+        file.mcp.clear();
     }
     for entry in &file.mcp {
         for tool in mcp::connect(entry, &document).await? {
@@ -153,13 +162,13 @@ pub(crate) async fn load(path: &Path, data: &Path, purpose: Purpose) -> Result<D
         budget,
     };
     match file.publish {
-        Some(entry) => publish::wrap(definition, entry, &document, data),
+        Some(entry) => publish::wrap(definition, entry, &document, data, purpose),
         None => Ok(definition),
     }
 }
 
 impl ModelEntry {
-    fn build(self, document: &Document, purpose: Purpose) -> Result<Model> {
+    fn build(self, document: &Document, purpose: Purpose<'_>) -> Result<Model> {
         let in_model = |error| anyhow::anyhow!("{}: [model]: {error}", document.path.display());
         let provider = self
             .provider
@@ -175,7 +184,7 @@ impl ModelEntry {
         config.max_concurrency = self.max_concurrency.unwrap_or(config.max_concurrency);
         config.timeout = self.timeout.unwrap_or(config.timeout);
         (config.stream, config.offline) =
-            (self.stream.unwrap_or(config.stream), purpose == Purpose::Replay);
+            (self.stream.unwrap_or(config.stream), matches!(purpose, Purpose::Replay(_)));
         config.max_tokens = self.max_tokens;
         config.temperature = self.temperature;
         config.extra =

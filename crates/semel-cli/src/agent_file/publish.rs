@@ -9,6 +9,7 @@ use semel_core::{Definition, Error, Event};
 use serde::Deserialize;
 use toml::Spanned;
 
+use super::Purpose;
 use super::script::fill;
 use crate::acdp::folder;
 use crate::document::Document;
@@ -50,6 +51,7 @@ pub(super) fn wrap(
     spanned: Spanned<PublishEntry>,
     document: &Document,
     data: &Path,
+    purpose: Purpose<'_>,
 ) -> Result<Definition> {
     let entry = spanned.as_ref();
     if let (Some(grounding), None) = (&entry.grounding, &entry.parents_field) {
@@ -57,6 +59,12 @@ pub(super) fn wrap(
             grounding,
             "`grounding` needs `parents_field`, the event field that lists the parents",
         ));
+    }
+    if purpose != Purpose::Run
+        && entry.key_file.is_none()
+        && !folder::key_file(data, agent.name()).exists()
+    {
+        return Err(document.error(&spanned, "a replay compares what this agent signs, and its key is not in the data folder; give --data, or set `key_file`"));
     }
     let mut publisher = Publisher::new(entry.client(agent.name(), document, data)?);
     (publisher.lineage, publisher.declassify) = (entry.lineage, entry.declassify);

@@ -148,6 +148,13 @@ impl Feed<'_> {
     fn count(&self, admission: Admission, (line, event): Located) {
         let mut tally = self.session.tally.borrow_mut();
         tally.unread = tally.unread.saturating_sub(1);
+        if let (None, Admission::Accepted(id) | Admission::Duplicate(id)) =
+            (&self.session.server, admission)
+        {
+            let mut given = self.session.given.borrow_mut();
+            let last = given.entry(event.key.clone()).or_insert(id);
+            *last = id.max(*last);
+        }
         match (admission, event.id) {
             (Admission::Conflict(_), Some(id)) => {
                 tally.refused += 1;

@@ -74,17 +74,12 @@ fn open(path: &Path) -> Result<File> {
 
 impl Checked {
     /// The name of its cursor. It is relative, so the file and the folder can be moved together.
-    /// For a server elsewhere, it names this machine.
+    /// A server at a URL is given the whole path, and makes it relative to its own folder.
     pub(super) fn source_name(&self, data: Option<&PathBuf>) -> Result<String> {
         let file = self.path.canonicalize()?;
-        let Some(data) = data.map(|data| data.canonicalize()).transpose()? else {
-            return Ok(format!(
-                "{}:{}",
-                rustix::system::uname().nodename().to_string_lossy(),
-                file.display()
-            ));
-        };
-        Ok(pathdiff::diff_paths(&file, data).unwrap_or(file).to_string_lossy().into())
+        let data = data.map(|data| data.canonicalize()).transpose()?;
+        let relative = data.and_then(|data| pathdiff::diff_paths(&file, data));
+        Ok(relative.unwrap_or(file).to_string_lossy().into())
     }
 
     pub(super) fn read(&self, settings: &Settings) -> Result<Events> {

@@ -2,11 +2,13 @@
 
 mod ask;
 mod feed;
+mod guest;
 mod input;
 mod summary;
 mod tally;
 
 use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 use std::sync::Arc;
@@ -15,7 +17,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use indicatif::{ProgressBar, ProgressStyle};
 use input::Input;
-use semel_core::Definition;
+use semel_core::{ActivationId, Definition, Key};
 use semel_direct::{Direct, Options};
 use semel_engine::{Listing, Output, Runner};
 use semel_server::{Config, Server};
@@ -43,8 +45,10 @@ struct Session<'a> {
     bar: ProgressBar,
     /// While a person is being asked, nothing else is printed.
     asking: Cell<bool>,
-    /// Whether another process runs the agent, and perhaps others beside it.
-    is_guest: bool,
+    /// `None` if another process runs the agent, and perhaps others beside it.
+    server: Option<Server>,
+    /// For such a guest, the last activation that it has given each key, until that ends.
+    given: RefCell<HashMap<Key, ActivationId>>,
 }
 
 pub(crate) async fn run(args: &Args, run: &Run, mut agents: Vec<Definition>) -> Result<Exit> {
@@ -103,7 +107,8 @@ pub(crate) async fn run(args: &Args, run: &Run, mut agents: Vec<Definition>) -> 
             "{bar:30} {human_pos}/{human_len} events  {wide_msg}",
         )?),
         asking: false.into(),
-        is_guest: server.is_none(),
+        server,
+        given: Default::default(),
     };
 
     let worked = tokio::select! {
@@ -116,7 +121,7 @@ pub(crate) async fn run(args: &Args, run: &Run, mut agents: Vec<Definition>) -> 
         }
     };
     session.bar.finish_and_clear();
-    if let Some(server) = server {
+    if let Some(server) = &session.server {
         tokio::select! {
             stopped = server.shutdown() => stopped?,
             number = signals.next() => return Ok(Exit::Signal(number)),
@@ -127,7 +132,10 @@ pub(crate) async fn run(args: &Args, run: &Run, mut agents: Vec<Definition>) -> 
 
     let status = runner.status().await?;
     summary::summarize(&session, &status).await?;
-    let trouble = status.failed + status.stalled > 0 || !status.paused.is_empty();
+    let trouble = match session.server {
+        Some(_) => status.failed + status.stalled > 0 || !status.paused.is_empty(),
+        None => session.tally.borrow().failed > 0 || session.is_paused(&status),
+    };
     Ok(session.exit.get().max(if trouble { Exit::Trouble } else { Exit::Fine }))
 }
 
@@ -141,7 +149,7 @@ impl Session<'_> {
                     feed.await?;
                     feeding = None;
                 }
-                anyhow::Ok(self.runner.settle(self.run.linger).await?)
+                self.settle().await
             };
             if !interactive {
                 return settling.await;
@@ -152,6 +160,19 @@ impl Session<'_> {
             if !ask::ask(self, &mut asked).await? && settled {
                 return Ok(());
             }
+        }
+    }
+
+    async fn settle(&self) -> Result<()> {
+        let Some(server) = &self.server else { return self.settle_as_guest().await };
+        loop {
+            // Asked first, so that what a guest gives just before it leaves is run too.
+            let is_being_fed = server.is_being_fed();
+            self.runner.settle(self.run.linger).await?;
+            if !(is_being_fed || server.is_being_fed()) {
+                return Ok(());
+            }
+            tokio::time::sleep(REFRESH).await;
         }
     }
 
@@ -183,7 +204,7 @@ impl Session<'_> {
             let counted = tally.position;
             for step in page.iter().filter(|step| step.position > counted) {
                 tally.position = step.position;
-                if self.is_guest && *step.agent != *self.agent.name() {
+                if self.server.is_none() && !self.note_as_guest(step) {
                     continue;
                 }
                 tally.count(step);
@@ -203,7 +224,7 @@ impl Session<'_> {
             return Ok(());
         }
         let tally = self.tally.borrow();
-        let ended = tally.completed + tally.ended_badly;
+        let ended = tally.completed + tally.failed + tally.cancelled;
         self.bar.set_length(ended + status.queued + status.running + status.waiting + tally.unread);
         self.bar.set_position(ended);
         self.bar.set_message(match tally.outage() {

@@ -71,10 +71,11 @@ fn events_are_taken_refused_and_paged() {
     served.ask("POST /v1/agents/other/events", "{}").is(404);
     assert!(served.ask(CALL, r#"{"key":"a","bad":true}"#).is(422)["activation"].is_string());
     served.ask(&format!("{CALL}&timeout=0"), r#"{"key":"p","pay":true}"#).is(202);
-    assert_eq!(
-        served.ask(SEND, r#"{"key":"p"}{"key":"p"}"#).is(429)["items"].as_array().unwrap().len(),
-        1
-    );
+    // A client that sends all of this again must not double its first events.
+    served.ask(SEND, r#"{"key":"z"}{"key":"p"}{"key":"p"}"#).is(429);
+    assert_eq!(served.get("/v1/keys?key=z")["items"], json!([]));
+    served.ask(SEND, r#"{"key":"p","id":1}"#).is(202);
+    served.ask(SEND, r#"{"key":"p","id":1}"#).is(202);
 
     wait_until(|| served.get("/v1/status")["completed"] == 2);
     let first = served.get("/v1/agents/echo/outputs");
@@ -379,4 +380,46 @@ fn logs_are_json_on_request_and_hold_no_token() {
             && !said.contains("the-token")
             && !project.path(".semel/token").exists()
     );
+}
+
+fn by_url(project: &Project, served: &Served, line: &str) -> crate::project::Ran {
+    let mut command =
+        project.command(&format!("{line} --url http://{} --data elsewhere", served.address));
+    crate::project::Ran::of(command.env("SEMEL_TOKEN", &served.token).spawn().unwrap())
+}
+
+#[test]
+fn a_file_is_taken_once_however_its_server_is_reached() {
+    use crate::project::{ECHO, RUN};
+    let project = Project::new(ECHO, r#"{"key":"a"}"#);
+    assert_eq!(project.run(RUN).exits(0).lines().len(), 1);
+    let served = Served::start(&project, "");
+    assert!(by_url(&project, &served, RUN).exits(0).lines().is_empty());
+    project.write("events.jsonl", r#"{"key":"a"}{"key":"b"}"#);
+    assert_eq!(by_url(&project, &served, RUN).exits(0).lines().len(), 1);
+    assert!(project.run(RUN).exits(0).lines().is_empty());
+}
+
+#[test]
+fn a_run_beside_a_busy_server_ends_with_its_own_events() {
+    let project = Project::new(crate::project::ECHO, r#"{"key":"a"}"#);
+    project.write("slow.toml", "name = 'slow'\nmodel = { provider = 'mock', script = 's.toml' }");
+    project.write("s.toml", "delay = '1h'\n[[rules]]\nreplies = [{ text = 'late' }]");
+    let served = Served::start(&project, "slow.toml");
+    served.ask("POST /v1/agents/slow/events", r#"{"key":"a"}"#).is(202);
+    assert_eq!(project.run(crate::project::RUN).exits(0).lines().len(), 1);
+}
+
+#[test]
+fn contexts_are_read_and_retracted_through_a_server() {
+    let project = Project::new(&format!("{}publish.registry = 'local'", crate::project::ECHO), "");
+    let served = Served::start(&project, "");
+    let output = served.ask(CALL, r#"{"key":"a"}"#).is(200);
+    let id = crate::project::text(&output["context"]["ctx_id"]);
+    let acdp = |line: &str| by_url(&project, &served, &format!("acdp {line}")).exits(0);
+    assert_eq!(acdp(&format!("get {id}")).lines()[0]["body"]["ctx_id"], id);
+    assert!(acdp(&format!("lineage {id}")).stdout.contains("echo: a"));
+    acdp(&format!("retract {id}")).says("is now retracted");
+    assert!(acdp("search --json").lines().is_empty());
+    assert_eq!(acdp("search --json --status retracted").lines()[0]["ctx_id"], id);
 }

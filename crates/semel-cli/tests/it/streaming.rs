@@ -15,7 +15,7 @@ fn streams(provider: &str) -> ([Vec<Value>; 2], Value) {
     let wide = "{\"n\":12345678901234567890123}";
     match provider {
         "openai" => {
-            let delta = |delta: Value| json!({ "choices": [{ "index": 0, "delta": delta, "finish_reason": null }], "usage": null });
+            let delta = |delta: Value| json!({ "choices": [{ "index": 0, "delta": delta, "finish_reason": "" }], "usage": null });
             let end = [
                 json!({ "choices": [{ "delta": {}, "finish_reason": "stop" }] }),
                 json!({ "choices": [], "usage": { "prompt_tokens": 7, "completion_tokens": 3 } }),
@@ -34,7 +34,9 @@ fn streams(provider: &str) -> ([Vec<Value>; 2], Value) {
                     json!({ "index": 0, "id": null, "function": { "name": "", "arguments": &wide[9..] } }),
                 ),
             ];
-            let text = ["Héllo", " there"].map(|text| delta(json!({ "content": text })));
+            let thinking = json!([{ "type": "thinking", "thinking": [] }]);
+            let text = [json!("Héllo"), thinking, json!(" there"), json!("")]
+                .map(|content| delta(json!({ "content": content })));
             (
                 [[&call[..], &end].concat(), [&text[..], &end].concat()],
                 json!("\"reasoning_content\":\"Hmm.\""),

@@ -211,3 +211,15 @@ fn a_server_that_cannot_be_used_is_reported_before_anything_runs() {
     refused(&format!("{}\n{}", over_stdio(""), over_stdio("")), "give this server a `prefix`");
     refused("[[mcp]]\ncommand = ['sh', '-c', 'echo no licence >&2']", "it said: no licence");
 }
+
+#[test]
+fn a_replay_needs_no_server() {
+    let model = Server::start(|request| obey(&request));
+    let agent = model.agent(&over_stdio(""));
+    let project = shop(&agent, &orders(&[("search", 1), ("shop_buy", 2)]));
+    project.run(RUN).exits(0).says("1 read; 1 effect");
+    project.write("agent.toml", agent.replace(&bin("python"), "./gone"));
+    project.run("replay agent.toml").exits(0).says("2 the same");
+    project.write("agent.toml", format!("{agent}approval = ['shop.buy']"));
+    project.run("replay agent.toml").exits(1).says("1 the same");
+}

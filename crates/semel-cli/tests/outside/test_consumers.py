@@ -111,7 +111,7 @@ def test_spans_follow_the_genai_conventions(semel, receiver):
         )
     )
     spans = spans_of(semel, receiver)
-    named = lambda start: [span for span in spans if span.name.startswith(start)]  # noqa: E731
+    named = lambda start: [span for span in spans if span.name.startswith(start)]
     attempts, chats, [tool] = (
         named("invoke_agent refunds"),
         named("chat"),

@@ -198,7 +198,7 @@ impl Context {
         name: &str,
         live: impl Future<Output = Result<Json, Error>>,
     ) -> Result<Json, Error> {
-        let place = Place { entry: Digest::of(&("pin", self.branch, name)), committed: true };
+        let place = Place { entry: record::pin_entry(self.branch, name), committed: true };
         if let Some(bytes) = self.find_entry(&place).await? {
             return Ok(record::decode(&bytes)?);
         }

@@ -279,7 +279,8 @@ impl Context {
         let place = self.place(&(tool, identity), Some(tool));
         let id = IntentId::new(self.id().number(), Digest::of(&(self.id(), place.entry)));
         if !place.committed {
-            let intent = Intent { id, tool: tool.into(), arguments, request };
+            let commits = self.shared.start.commits;
+            let intent = Intent { id, tool: tool.into(), arguments, request, commits };
             self.shared.staged.lock().commit.intents.push(intent);
         }
         id

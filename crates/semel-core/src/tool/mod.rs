@@ -105,6 +105,11 @@ impl Tool {
         ReadTool::<Json, Json>::new(spec, Typed::new(gone)).into()
     }
 
+    /// A side effect that has no code, for a replay.
+    pub fn stand_in_effect(spec: ToolSpec, effect: Effect) -> Self {
+        Self { effect: Some(effect), ..Self::stand_in(spec) }
+    }
+
     /// Its description and bounds.
     pub fn spec(&self) -> &ToolSpec {
         &self.spec
@@ -122,7 +127,7 @@ impl Tool {
         self.handler.finalize(arguments)
     }
 
-    pub(crate) fn hwith_code_of(&self, other: &Self) -> bool {
+    pub(crate) fn shares_code_with(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.handler, &other.handler)
     }
 

@@ -30,6 +30,7 @@ impl Key {
             tool: "pay".into(),
             arguments: json("{}"),
             request: Request::Effect(effect),
+            commits: 0,
         };
         key.at(0, Input::Commit(Commit { intents: vec![intent], ..Commit::default() }));
         key

@@ -1,5 +1,6 @@
 //! Takes events in.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use semel_core::machine::{Input, Outcome, Ticket};
@@ -50,6 +51,35 @@ impl Scheduler {
         }
         self.tell(id, Input::Enqueue(ticket))?;
         Ok(Admission::Accepted(activation))
+    }
+
+    /// A key whose queue these events would take past the limit. Duplicates take no room.
+    pub(crate) fn key_without_room(
+        &mut self,
+        agent: &str,
+        events: &[Event],
+        limit: usize,
+    ) -> Result<Option<Key>, Fault> {
+        let mut counts = HashMap::<_, u64>::new();
+        for event in events {
+            let id = self.key_id(agent, &event.key);
+            let state = self.key(id)?.map(|record| &record.state);
+            let (queued, is_idle) =
+                state.map_or((0, true), |state| (state.queued, state.current.is_none()));
+            let count = counts.entry(id).or_default();
+            *count += 1;
+            if queued + *count > limit as u64 + u64::from(is_idle) {
+                match &event.id {
+                    Some(event)
+                        if self.pending.get::<u64>(&Address::seen(id, event))?.is_some() =>
+                    {
+                        *count -= 1
+                    }
+                    _ => return Ok(Some(event.key.clone())),
+                }
+            }
+        }
+        Ok(None)
     }
 
     /// Gives a key a record if it has none.

@@ -130,6 +130,12 @@ impl Case {
         Ok(())
     }
 
+    /// What it pinned under this name, outside any branch.
+    pub fn pin(&self, name: &str) -> Option<Json> {
+        let entry = record::pin_entry(None, name);
+        record::decode(&self.journal.iter().find(|told| told.entry == entry)?.bytes).ok()
+    }
+
     /// Whether it has got far enough to be compared with.
     pub fn has_committed(&self) -> bool {
         self.output.is_some() || !self.intents.is_empty()

@@ -36,6 +36,11 @@ impl Difference {
         };
         let (before, after) = (show(recorded), show(replayed));
         match (recorded, replayed) {
+            (Some(was), Some(now)) if before == after && was.commits != now.commits => Self::new(
+                format_args!("when `{}` is asked for", now.tool),
+                format_args!("suspensions before it: {}", was.commits),
+                format_args!("suspensions before it: {}", now.commits),
+            ),
             (Some(was), Some(now)) if before == after => Self::new(
                 format_args!("the terms or the place of `{}`", now.tool),
                 format_args!("{:#?}", was.request),

@@ -12,7 +12,7 @@ pub use difference::Difference;
 use difference::spread;
 use semel_core::host::{Attempt, Start};
 use semel_core::machine::MemoryState;
-use semel_core::{Answer, Definition, Error, Intent, Request};
+use semel_core::{Answer, Definition, Error, Intent};
 use stage::Stage;
 
 use crate::driver::{self, Leash};
@@ -97,7 +97,8 @@ async fn follow(agent: &Arc<Definition>, stage: &Arc<Stage>) -> Result<Option<Di
         }
         for intent in &commit.intents {
             match case.intent(intent.id) {
-                Some((recorded, _)) if is_gated(recorded) == is_gated(intent) => {}
+                Some((recorded, _))
+                    if (recorded.request, recorded.commits) == (intent.request, commits) => {}
                 Some((recorded, _)) => {
                     return Ok(Some(Difference::of_intents(Some(recorded), Some(intent))));
                 }
@@ -108,6 +109,9 @@ async fn follow(agent: &Arc<Definition>, stage: &Arc<Stage>) -> Result<Option<Di
                 }
             }
         }
+        if let Some(intent) = missed.iter().find(|intent| intent.commits <= commits) {
+            return Ok(Some(Difference::of_intents(Some(intent), None)));
+        }
         let is_open = |intent: &Intent| {
             matches!(case.intent(intent.id), Some((_, None | Some(Answer::Withdrawn))))
         };
@@ -117,9 +121,4 @@ async fn follow(agent: &Arc<Definition>, stage: &Arc<Stage>) -> Result<Option<Di
         stage.write(commit.writes);
     }
     Ok(None)
-}
-
-/// Dropping an approval is just the kind of change that a replay is for.
-fn is_gated(intent: &Intent) -> bool {
-    matches!(intent.request, Request::Effect(effect) if effect.approval.is_some())
 }

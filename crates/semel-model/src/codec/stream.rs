@@ -35,8 +35,13 @@ fn items(json: Option<Json>) -> Vec<Json> {
     json.and_then(|json| json.parse().ok()).unwrap_or_default()
 }
 
+/// Some servers write an empty string where the format has `null`.
 fn present(json: &Json, name: &str) -> Option<Json> {
-    json.field(name).filter(|value| !value.is_null())
+    json.field(name).filter(|value| !matches!(value.as_str(), "null" | "\"\""))
+}
+
+fn text_part(text: &str) -> Option<Json> {
+    (!text.is_empty()).then(|| serde_json::json!({ "type": "text", "text": text }).into())
 }
 
 impl Growing {
@@ -53,6 +58,12 @@ impl Growing {
         match (self.0.get_mut(&name), value.as_string(), list) {
             (Some(Field::Text(text)), Some(more), _) => text.push_str(&more),
             (Some(Field::List(list)), _, Some(more)) => list.extend(more),
+            // A message's content can change between a string and a list of parts.
+            (Some(Field::List(list)), Some(more), _) => list.extend(text_part(&more)),
+            (Some(Field::Text(text)), _, Some(more)) => {
+                let parts = text_part(text).into_iter().chain(more).collect();
+                self.0.insert(name, Field::List(parts));
+            }
             (_, Some(text), _) => drop(self.0.insert(name, Field::Text(text))),
             (_, _, Some(list)) => drop(self.0.insert(name, Field::List(list))),
             _ => self.set(name, value),
@@ -76,8 +87,7 @@ pub(super) struct OpenAi {
 
 impl OpenAi {
     fn push_call(&mut self, piece: &Json) {
-        let (index, id) =
-            (present(piece, "index"), present(piece, "id").filter(|id| id.as_str() != "\"\""));
+        let (index, id) = (present(piece, "index"), present(piece, "id"));
         // Some servers give every call the same index, or none, and then only a new id tells them apart.
         let is_same = |call: &(_, _, _, _)| call.0 == index && (id.is_none() || call.1 == id);
         let place = self.calls.iter().rposition(is_same).unwrap_or_else(|| {

@@ -79,6 +79,11 @@ impl McpServer {
         Self { timeout: Some(timeout), ..self }
     }
 
+    /// What the model calls a tool. MCP allows dots and slashes in a name, and providers do not.
+    pub fn name_for_model(prefix: &str, name: &str) -> String {
+        format!("{prefix}{name}").replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_")
+    }
+
     /// Reaches the server, and gives the tools that it offers now.
     pub async fn connect(self) -> Result<Vec<Tool>, SetupError> {
         let connection = Arc::new(Connection::new(self.place.clone()));
@@ -117,9 +122,7 @@ impl McpServer {
                 "gives {name:?} parameters that are {error}; leave it out with `only`"
             ))
         })?;
-        // MCP allows dots and slashes in a name, and providers do not.
-        let plain = format!("{}{name}", self.prefix)
-            .replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
+        let plain = Self::name_for_model(&self.prefix, &name);
         let mut spec = ToolSpec::new(&plain, &description, parameters);
         (spec.timeout, spec.max_concurrency, spec.discovered) =
             (self.timeout.unwrap_or(spec.timeout), CONCURRENT_CALLS, true);

@@ -120,3 +120,24 @@ async fn activations_are_found_by_key_state_and_text_across_pages() {
         );
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_effect_that_no_longer_waits_for_its_approval_is_a_difference() {
+    let agent = |waits: bool| {
+        let run = move |ctx: semel::Context, _| async move {
+            let asked = ctx.request_approval("go", &(), Approval::default())?;
+            if waits {
+                let _ = ctx.wait(asked).await?;
+            }
+            ctx.act(&pay(), PayArgs {}).map(drop)
+        };
+        Definition::from_fn("a", run).effect(pay())
+    };
+    let mut test = TestRunner::new(agent(true)).await;
+    test.send("k", &()).await;
+    let approval = test.approvals().await.remove(0);
+    test.decide(approval.id, Decision::Approve).await;
+    let case = test.runner().case(approval.activation).await.unwrap();
+    let difference = replay(&agent(false).into(), case, Mode::Offline).await.unwrap();
+    assert_eq!(difference.unwrap().what, "when `pay` is asked for");
+}
