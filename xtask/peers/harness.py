@@ -5,6 +5,7 @@ from __future__ import annotations
 import http.client
 import json
 import os
+import select
 import shutil
 import subprocess
 import tempfile
@@ -40,9 +41,11 @@ class Folder:
     def finish(self, process: subprocess.Popen[bytes]) -> float:
         """Its peak memory in MB. The system's own count would start from this process's."""
         peak = 0.0
-        while process.poll() is None:
-            peak = max(peak, peak_mb(process.pid))
-            time.sleep(0.001)
+        if process.poll() is None:
+            with open(os.pidfd_open(process.pid)) as ended:
+                while not select.select([ended], [], [], 0.02)[0]:
+                    peak = max(peak, peak_mb(process.pid))
+        process.wait()
         if process.returncode:
             raise RuntimeError((self.root / "log").read_text())
         return peak

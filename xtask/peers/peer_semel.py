@@ -14,7 +14,9 @@ from typing import Any
 
 from common import HOST, Peer, Spec, Timings, free_ports, run_driver, spawn, until_ready
 
-DURABILITY = "event, each model reply, effect start, state, output, history: fdatasync, group commit"
+DURABILITY = (
+    "event, each model reply, effect start, state, output, history: fdatasync, group commit"
+)
 
 
 def counter(views: Any) -> int:
@@ -61,7 +63,9 @@ async def embedded(spec: Spec, bench: str, version: str) -> AsyncIterator[Peer]:
         return json.loads(await process.stdout.readline())
 
     async def load(events: range) -> Timings:
-        return Timings(**await ask(f"load {spec.keys} {spec.inflight} {events.start} {events.stop}"))
+        return Timings(
+            **await ask(f"load {spec.keys} {spec.inflight} {events.start} {events.stop}")
+        )
 
     async def count(key: str) -> int:
         return counter(await ask(f"show {key}"))

@@ -20,7 +20,16 @@ from pathlib import Path
 
 from common import HOST, MODEL_DELAY_S, Json, Spec
 
-PEERS = ("semel", "semel-embedded", "restate", "langgraph", "langgraph-memory", "dbos", "dbos-direct", "temporal")
+PEERS = (
+    "semel",
+    "semel-embedded",
+    "restate",
+    "langgraph",
+    "langgraph-memory",
+    "dbos",
+    "dbos-direct",
+    "temporal",
+)
 TIMEOUT_S = 600
 
 OFFLINE = {

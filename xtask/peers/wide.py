@@ -5,11 +5,13 @@ from __future__ import annotations
 import json
 import os
 import statistics
+import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from common import HOST, free_ports, spawn
@@ -105,7 +107,7 @@ def look(done: Folder, waiting: Folder) -> dict[str, tuple[str, str]]:
     alone = {name: time_of(name) for name in commands}
     found = {}
     for name, data in [("Restart", done), ("Restart, all waiting", waiting)]:
-        found[name] = (ms(lambda data=data: data.time("run")), "")  # type: ignore[misc]
+        found[name] = (ms(partial(data.time, "run")), "")
     with done.serve() as server, waiting.serve() as inbox:
         found |= {name: (alone[name], time_of(name)) for name in commands}
         [first] = json.loads(server.ask("/v1/activations?before=2"))["items"]
@@ -116,7 +118,7 @@ def look(done: Folder, waiting: Folder) -> dict[str, tuple[str, str]]:
             "the oldest timeline": (server, f"activations/{first['id']}"),
             "the inbox": (inbox, "approvals"),
         }.items():
-            found[f"Console: {name}"] = ("", ms(lambda h=host, p=path: h.time(f"/v1/{p}")))  # type: ignore[misc]
+            found[f"Console: {name}"] = ("", ms(partial(host.time, f"/v1/{path}")))
     return found
 
 
@@ -147,21 +149,44 @@ def turns() -> Rows:
                 began = time.perf_counter()
                 data.load(way, file)
                 times.append(f"{(time.perf_counter() - began - start_up) / len(ids) * 1e6:.0f}")
-                file.unlink()
             taken = ids.stop
             yield [f"Turns {first:,} to {first + span - 1:,}", *times]
+
+
+@contextmanager
+def counting_syncs(pid: int, log: Path) -> Iterator[Callable[[], int]]:
+    command = ["strace", "-f", "-e", "trace=fsync,fdatasync", "-o", str(log), "-p", str(pid)]
+    with subprocess.Popen(command, stderr=subprocess.PIPE) as tracer:
+        assert tracer.stderr and b"attached" in tracer.stderr.readline()
+        yield lambda: log.read_text().count("sync(")
+        tracer.terminate()
+        tracer.communicate()
 
 
 def others() -> Rows:
     yield ["What", "Measured"]
     with folder("decide") as data:
         one = data.write_events(range(1), 1)
-        yield ["`run` of one event in a new folder", ms(lambda: data.time("run", "--events", one), 1) + " ms"]
+        yield [
+            "`run` of one event in a new folder",
+            ms(lambda: data.time("run", "--events", one), 1) + " ms",
+        ]
         yield ["`status` on that folder", ms(lambda: data.time("status")) + " ms"]
 
     with folder("decide") as data, data.serve() as server:
-        cold = (json.dumps({"id": n, "key": f"cold{n}", "body": "x" * 300}).encode() for n in range(10**9))
+        cold = (
+            json.dumps({"id": n, "key": f"cold{n}", "body": "x" * 300}).encode()
+            for n in range(10**9)
+        )
         idle = [server.time(f"{EVENTS}?wait=true", next(cold)) for _ in range(500)]
+        with counting_syncs(server.process.pid, data.root / "syncs") as syncs:
+            for _ in range(1000):
+                server.ask(f"{EVENTS}?wait=true", next(cold))
+        yield ["Syncs for 1,000 lone `decide` events over HTTP, by `strace`", f"{syncs():,}"]
+        with counting_syncs(server.process.pid, data.root / "syncs") as syncs:
+            server.send(data.write_events(range(-10_000, 0), 1))
+            server.settle()
+        yield ["Syncs for 10,000 on one key", f"{syncs():,}"]
         hot = data.start("run", "--events", data.write_events(range(100_000), 1))
         busy = []
         while hot.poll() is None:

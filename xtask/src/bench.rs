@@ -1,31 +1,106 @@
-//! Prints the tables in `docs/performance.md`.
+//! Runs the benchmarks, and writes their tables into `docs/performance.md`.
 
-use anyhow::Result;
+use std::ops::Range;
+use std::time::Instant;
+
+use anyhow::{Context, Result, bail, ensure};
 use xshell::{Shell, cmd};
 
-/// Workload, store, events, keys, and events in flight (0 for a bulk load).
-const CASES: [&str; 10] = [
-    "decide fjall 200000 1000 256",
-    "act fjall 100000 1000 256",
-    "decide fjall 5000 1000 1",
-    "act fjall 5000 1000 1",
-    "decide fjall 50000 1 0",
-    "chat fjall 50000 1000 256",
-    "suspend fjall 100000 100000 0",
-    "suspend fjall 1000000 1000000 0",
-    "decide sled 50000 1000 256",
-    "act sled 20000 1000 256",
-];
+use crate::tools;
 
-pub(crate) fn run(sh: &Shell) -> Result<()> {
-    cmd!(sh, "cargo bench -p semel --bench embedded --no-run").run()?;
-    println!("| Workload | Store | Events | Keys | In flight | Events/s | Median ms | Peak MB |");
-    println!("|---|---|--:|--:|--:|--:|--:|--:|");
-    for case in CASES.map(|case| case.split(' ')) {
-        cmd!(sh, "cargo bench --quiet -p semel --bench embedded -- {case...}").quiet().run()?;
+const PAGE: &str = "docs/performance.md";
+const TABLES: [&str; 9] =
+    ["peers", "loads", "turns", "listings", "others", "adapters", "acdp", "counts", "build"];
+/// How far a count may be from the page's.
+const TOLERANCE: f64 = 0.03;
+
+/// Measures these tables, or all of them.
+pub(crate) fn run(sh: &Shell, names: &[&str]) -> Result<()> {
+    for name in if names.is_empty() { &TABLES } else { names } {
+        eprintln!("Measuring: {name}");
+        let table = measure(sh, name)?;
+        println!("{table}\n");
+        let mut page = sh.read_file(PAGE)?;
+        page.replace_range(place(&page, name)?, &format!("\n\n{table}\n\n"));
+        sh.write_file(PAGE, page)?;
     }
-    println!();
-    cmd!(sh, "cargo bench --quiet -p semel-conformance --bench overhead").quiet().run()?;
-    println!();
-    Ok(cmd!(sh, "cargo bench --quiet -p semel-conformance --bench acdp").quiet().run()?)
+    Ok(())
+}
+
+/// Where the page has a table.
+fn place(page: &str, name: &str) -> Result<Range<usize>> {
+    let mark = format!("<!-- bench {name} -->");
+    let start = page.find(&mark).with_context(|| format!("{PAGE} has no {mark}"))? + mark.len();
+    Ok(start
+        ..start
+            + page[start..].find("<!-- end -->").with_context(|| format!("{mark} has no end"))?)
+}
+
+fn measure(sh: &Shell, name: &str) -> Result<String> {
+    Ok(match name {
+        "peers" => {
+            let _home = set_up(sh)?;
+            cmd!(sh, "xtask/peers/setup.sh").run()?;
+            let results = cmd!(sh, "xtask/peers/suite.sh").read()?;
+            cmd!(sh, "python3 -B xtask/peers/report.py docs/performance.svg")
+                .stdin(results)
+                .read()?
+        }
+        "loads" | "turns" | "listings" | "others" => {
+            let _home = (set_up(sh)?, tools::system(sh, "strace")?);
+            cmd!(sh, "python3 -B xtask/peers/wide.py {name}").read()?
+        }
+        "adapters" => {
+            cmd!(sh, "cargo bench --quiet -p semel-conformance --bench overhead").read()?
+        }
+        "acdp" => cmd!(sh, "cargo bench --quiet -p semel-conformance --bench acdp").read()?,
+        "counts" => {
+            // With the whole workspace's features, so that it shares the tests' build.
+            cmd!(sh, "cargo build --quiet --locked --workspace --bins --tests").run()?;
+            sh.cmd(tools::target(sh).join("debug/counts")).read()?
+        }
+        "build" => build(sh)?,
+        _ => bail!("there is no table {name:?}; they are {TABLES:?}"),
+    })
+}
+
+/// Builds Semel's side, and tells the scripts where things are for as long as the result is kept.
+fn set_up(sh: &Shell) -> Result<impl Sized> {
+    cmd!(sh, "cargo build --release --locked -p semel-bench --bin semel-bench").run()?;
+    let home = tools::cached(sh, "peers", |home| Ok(sh.create_dir(home).map(drop)?))?;
+    Ok((
+        sh.push_env("PEERS_HOME", home),
+        sh.push_env("SEMEL_BENCH", tools::target(sh).join("release/semel-bench")),
+    ))
+}
+
+fn build(sh: &Shell) -> Result<String> {
+    let (folder, start) = (tools::target(sh).join("clean"), Instant::now());
+    sh.remove_path(&folder)?;
+    cmd!(sh, "cargo build --quiet --release --locked -p semel-cli --target-dir {folder}").run()?;
+    let (seconds, bytes) =
+        (start.elapsed().as_secs(), folder.join("release/semel").metadata()?.len());
+    sh.remove_path(&folder)?;
+    Ok(format!(
+        "A clean release build of `semel` takes {seconds} seconds, and the binary is {} MB.",
+        bytes / 1_000_000
+    ))
+}
+
+/// Fails if an event now costs more, or less, than the page says.
+pub(crate) fn check_counts(sh: &Shell) -> Result<()> {
+    let (page, now) = (sh.read_file(PAGE)?, measure(sh, "counts")?);
+    let numbers = |table: &str| {
+        table.split('|').filter_map(|cell| cell.trim().parse().ok()).collect::<Vec<f64>>()
+    };
+    let (stated, counted) = (numbers(&page[place(&page, "counts")?]), numbers(&now));
+    ensure!(
+        stated.len() == counted.len()
+            && stated
+                .iter()
+                .zip(counted)
+                .all(|(stated, counted)| (counted / stated - 1.0).abs() <= TOLERANCE),
+        "an event's costs are no longer those in {PAGE}:\n{now}\nIf that is meant, run `cargo xtask bench counts`."
+    );
+    Ok(())
 }

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
-use crate::{docs, tools};
+use crate::{bench, docs, tools};
 
 const PYTHON_TOOLS: [&str; 3] = ["ruff==0.17.8", "mypy==2.5.0", crate::real_model::GGUF];
 const MCP_SERVERS: [&str; 2] = ["mcp==2.4.1", "mcp-server-time==2026.10.19"];
@@ -23,12 +23,22 @@ pub(crate) fn test(sh: &Shell) -> Result<()> {
     cmd!(sh, "{python}/ruff check --no-cache .").run()?;
     cmd!(sh, "{python}/ruff format --no-cache --check .").run()?;
     cmd!(sh, "{python}/mypy --strict --cache-dir target/mypy xtask/real-model").run()?;
+    // The peers' own packages are installed only to be timed.
+    let absent = [
+        "--ignore-missing-imports",
+        "--allow-untyped-decorators",
+        "--allow-subclassing-any",
+        "--no-warn-return-any",
+    ];
+    cmd!(sh, "{python}/mypy --strict {absent...} --cache-dir target/mypy xtask/peers").run()?;
+    cmd!(sh, "cargo fmt --check --manifest-path xtask/peers/restate-rs/Cargo.toml").run()?;
     cmd!(sh, "cargo clippy --locked --workspace --all-targets --all-features -- -D warnings")
         .run()?;
     check_each_feature(sh)?;
     check_adapters_stand_alone(sh)?;
     docs::build(sh)?;
     cmd!(sh, "cargo test --locked --workspace").env("INSTA_UPDATE", "no").run()?;
+    bench::check_counts(sh)?;
     let servers = tools::python(sh, &MCP_SERVERS)?;
     cmd!(sh, "cargo test --locked --workspace --test mcp").env("MCP_BIN", servers).run()?;
     check_acdp_against_others(sh)?;
@@ -42,13 +52,12 @@ fn check_server_against_others(sh: &Shell) -> Result<()> {
         (tools::python(sh, &CONSUMERS)?, tools::conda(sh, "prometheus", "prometheus")?);
     tools::system(sh, "chromium")?;
     cmd!(sh, "cargo build --locked --workspace --features semel-cli/otlp --bin semel").run()?;
-    let target = sh.current_dir().join(sh.var_os("CARGO_TARGET_DIR").unwrap_or("target".into()));
     let pytest = cmd!(
         sh,
         "{python}/python -B -m pytest --quiet -p no:cacheprovider crates/semel-cli/tests/outside"
     );
     Ok(pytest
-        .env("SEMEL", target.join("debug/semel"))
+        .env("SEMEL", tools::target(sh).join("debug/semel"))
         .env("PROMETHEUS", prometheus.join("prometheus"))
         .run()?)
 }

@@ -18,7 +18,7 @@ usage: cargo xtask COMMAND
   test         Set up what is missing, then run every check
   conformance  Run the matrix of adapters, scenarios and runners (see --help)
   docs         Build the manual, check its links and run its examples
-  bench        Run the benchmarks
+  bench        Run the benchmarks, or those named, and write their tables in docs/performance.md
   chaos        Run the long fault runs, or one of them: kills, seeds, bugs
   real-model   Run an agent against a small model on this machine";
 
@@ -29,7 +29,7 @@ fn main() -> Result<()> {
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["test"] => checks::test(&sh),
         ["docs"] => docs::build(&sh).and_then(|()| docs::run_examples(&sh)),
-        ["bench"] => bench::run(&sh),
+        ["bench", ref tables @ ..] => bench::run(&sh, tables),
         ["chaos"] => chaos::kills(&sh)
             .and_then(|()| chaos::seeds(&sh))
             .and_then(|()| chaos::planted_bugs(&sh)),

@@ -26,6 +26,11 @@ pub(crate) fn cached(
     Ok(folder)
 }
 
+/// Cargo's folder.
+pub(crate) fn target(sh: &Shell) -> PathBuf {
+    sh.current_dir().join(sh.var_os("CARGO_TARGET_DIR").unwrap_or("target".into()))
+}
+
 pub(crate) fn mdbook(sh: &Shell) -> Result<PathBuf> {
     let install = |root: &PathBuf| {
         Ok(cmd!(sh, "cargo install --locked --debug --root {root} mdbook@{MDBOOK}").run()?)

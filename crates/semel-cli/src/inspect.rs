@@ -4,7 +4,7 @@ use std::io::{self, BufWriter, Write};
 
 use anyhow::{Result, bail};
 use semel_core::machine::{Attention, Phase};
-use semel_engine::{FailureView, KeyView, Listing, Output, Runner, WaitView};
+use semel_engine::{FailureView, KeyView, Listing, Runner, WaitView};
 use serde::Serialize;
 
 use crate::terminal::{count, inert, json_line, or_dash, say, table};
@@ -13,10 +13,11 @@ use crate::terminal::{count, inert, json_line, or_dash, say, table};
 const MAX_ROWS: usize = 1000;
 
 pub(crate) async fn outputs(runner: &dyn Runner, agent: Option<&str>) -> Result<()> {
-    let (mut steps, mut out) = (Listing::steps(runner, 0), BufWriter::new(io::stdout()));
-    while let Some(page) = steps.next_page().await? {
-        let wanted = page.iter().filter(|step| agent.is_none_or(|agent| *step.agent == *agent));
-        wanted.filter_map(Output::of).try_for_each(|output| json_line(&mut out, &output))?;
+    let (mut after, mut out) = (Some(0), BufWriter::new(io::stdout()));
+    while let Some(position) = after {
+        let page = runner.outputs(agent, position).await?;
+        page.items.iter().try_for_each(|output| json_line(&mut out, output))?;
+        after = page.more.then_some(page.next);
     }
     Ok(out.flush()?)
 }

@@ -14,7 +14,9 @@ impl Digest {
     ///
     /// [`Json::canonical`]: crate::Json::canonical
     pub fn of(value: &impl Serialize) -> Self {
-        let hash = blake3::hash(&record::append(Vec::with_capacity(128), value));
+        let mut bytes = Vec::with_capacity(record::size(value));
+        record::append(&mut bytes, value);
+        let hash = blake3::hash(&bytes);
         Self(std::array::from_fn(|i| hash.as_bytes()[i]))
     }
 }

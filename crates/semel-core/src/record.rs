@@ -33,17 +33,42 @@ impl From<RecordError> for Error {
 }
 
 /// Appends a value's postcard form.
-pub(crate) fn append(mut bytes: Vec<u8>, value: &impl Serialize) -> Vec<u8> {
-    postcard::to_io(value, &mut bytes).expect("stored types have known lengths");
-    bytes
+pub(crate) fn append(bytes: &mut Vec<u8>, value: &impl Serialize) {
+    // Postcard's own flavours take a `Vec` by value, or go through `io::Write` for every byte.
+    struct Append<'a>(&'a mut Vec<u8>);
+
+    impl postcard::ser_flavors::Flavor for Append<'_> {
+        type Output = ();
+
+        #[inline]
+        fn try_push(&mut self, byte: u8) -> postcard::Result<()> {
+            self.0.push(byte);
+            Ok(())
+        }
+
+        #[inline]
+        fn try_extend(&mut self, bytes: &[u8]) -> postcard::Result<()> {
+            self.0.extend_from_slice(bytes);
+            Ok(())
+        }
+
+        fn finalize(self) -> postcard::Result<()> {
+            Ok(())
+        }
+    }
+    postcard::serialize_with_flavor(value, Append(bytes)).expect("stored types have known lengths");
+}
+
+pub(crate) fn size(value: &impl Serialize) -> usize {
+    postcard::experimental::serialized_size(value).unwrap_or_default()
 }
 
 /// A value as a record.
 pub fn encode(value: &impl Serialize) -> Bytes {
-    let size = postcard::experimental::serialized_size(value).unwrap_or_default();
-    let mut bytes = Vec::with_capacity(1 + size);
+    let mut bytes = Vec::with_capacity(1 + size(value));
     bytes.push(VERSION);
-    append(bytes, value).into()
+    append(&mut bytes, value);
+    bytes.into()
 }
 
 /// Reads a record.
@@ -56,7 +81,7 @@ pub fn push(record: &mut Vec<u8>, value: &impl Serialize) {
     if record.is_empty() {
         record.push(VERSION);
     }
-    *record = append(std::mem::take(record), value);
+    append(record, value);
 }
 
 /// Reads a record that [`push`] made.
@@ -152,8 +177,9 @@ pub struct Asked {
     pub preamble: (u64, Digest),
     /// How many messages it had.
     pub messages: usize,
-    /// The start of those since the model last spoke. `None` if they are just the event.
-    pub latest: Option<String>,
+    /// The start of those since the model last spoke, in the pieces that are left once the event's
+    /// own text is cut out.
+    pub latest: Vec<String>,
 }
 
 /// Memory as an attempt found it. An item of a list never changes, so none is copied.
@@ -167,8 +193,8 @@ pub struct Reads {
     pub lists: Vec<(String, List, u64)>,
 }
 
-// Serde would otherwise write a slice one byte at a time.
-fn as_bytes<S: serde::Serializer>(bytes: &&[u8], to: S) -> Result<S::Ok, S::Error> {
+/// For `serialize_with`. Serde would otherwise write a slice one byte at a time.
+pub fn as_bytes<S: serde::Serializer>(bytes: &&[u8], to: S) -> Result<S::Ok, S::Error> {
     to.serialize_bytes(bytes)
 }
 

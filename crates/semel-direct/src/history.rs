@@ -10,6 +10,7 @@ use semel_engine::{Found, RunnerError, Search, State, Summary, Timeline};
 use semel_store::Store;
 
 use crate::layout::{self, Address, End, FailureRecord, Fault, KeyId, KeyRecord, Trail};
+use crate::pack;
 use crate::shared::Shared;
 
 const PAGE: usize = 50;
@@ -69,7 +70,7 @@ impl Shared {
 
 impl Reader<'_> {
     fn get<T: serde::de::DeserializeOwned>(&self, at: &Address) -> Result<Option<T>, Fault> {
-        layout::decode(self.0.get(at.space, &at.key)?)
+        layout::decode(pack::get(self.0, at)?)
     }
 
     fn admitted(&self, number: u64) -> Result<Option<Admitted>, Fault> {
@@ -126,9 +127,7 @@ impl Reader<'_> {
     fn oldest(&self) -> Result<u64, Fault> {
         let first =
             layout::scan(self.0, &mut (Address::history(0)..Address::history(u64::MAX)), 1)?.pop();
-        Ok(first
-            .and_then(|(at, _)| at.key.first_chunk().copied())
-            .map_or(u64::MAX, u64::from_be_bytes))
+        Ok(first.map_or(u64::MAX, |(at, _)| layout::number(&at.key)))
     }
 
     fn failed(&self) -> Result<Vec<u64>, Fault> {
@@ -254,11 +253,10 @@ impl Reader<'_> {
 
     fn intents(&self, id: ActivationId) -> Result<Vec<(Intent, Option<Answer>)>, Fault> {
         let mut intents = Vec::new();
-        layout::visit_all(self.0, Address::intents(id.number()), |_, value| {
+        for value in pack::under(self.0, Address::intents(id.number()))?.values() {
             let intent: Intent = record::decode(value)?;
             intents.push((intent.clone(), self.get(&Address::of(&Slot::Answer(intent.id)))?));
-            Ok(())
-        })?;
+        }
         Ok(intents)
     }
 
@@ -278,16 +276,13 @@ impl Reader<'_> {
             }
         }
         self.intents(id)?.into_iter().for_each(|(intent, answer)| case.add_intent(intent, answer));
-        let read = |slot: Slot| {
-            let at = Address::of(&slot);
-            Ok::<_, Fault>(self.0.get(at.space, &at.key)?)
-        };
-        layout::visit_all(self.0, Address::entries(id.number()), |at, value| {
-            case.add_entry(Digest(at.key.last_chunk().copied().unwrap_or_default()), value, read)
-        })?;
-        layout::visit_all(self.0, Address::reads(id.number()), |_, value| {
-            case.add_reads(record::decode(value)?, read)
-        })?;
+        let read = |slot: Slot| pack::get(self.0, &Address::of(&slot));
+        for (at, value) in pack::under(self.0, Address::entries(id.number()))? {
+            case.add_entry(Digest(at.key.last_chunk().copied().unwrap_or_default()), &value, read)?;
+        }
+        for value in pack::under(self.0, Address::reads(id.number()))?.values() {
+            case.add_reads(record::decode(value)?, read)?;
+        }
         Ok(Some(case))
     }
 }

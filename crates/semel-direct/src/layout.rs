@@ -14,9 +14,12 @@ use semel_engine::RunnerError;
 use semel_store::{Space, Store, StoreError, Write};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
 /// A key of an agent. It is salted with the store's id, so nobody outside can choose a collision.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub(crate) struct KeyId(Digest);
 
 impl KeyId {
@@ -128,12 +131,12 @@ pub fn steps_in(batch: &[Write<'_>]) -> Vec<Step> {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Address {
     pub(crate) space: Space,
-    pub(crate) key: Vec<u8>,
+    pub(crate) key: SmallVec<[u8; 32]>,
 }
 
 impl Address {
     fn new(space: Space, parts: &[&[u8]]) -> Self {
-        Self { space, key: parts.concat() }
+        parts.iter().fold(Self { space, key: SmallVec::new() }, |start, part| start.then(part))
     }
 
     /// `key` matters only for a queue or a timer.
@@ -210,6 +213,15 @@ impl Address {
         Self::new(Space::History, &[&number.to_be_bytes()])
     }
 
+    /// The start of every [pack](crate::pack) of an activation.
+    pub(crate) fn packs(number: u64) -> Self {
+        Self::history(number).then(&[0])
+    }
+
+    pub(crate) fn pack(number: u64, index: u8) -> Self {
+        Self::packs(number).then(&[index])
+    }
+
     /// The start of every journal entry of an activation.
     pub(crate) fn entries(number: u64) -> Self {
         Self::history(number).then(b"j")
@@ -249,7 +261,12 @@ impl Address {
         Self::new(Space::Seen, &[&Digest::of(&(key.0, id.as_str())).0])
     }
 
-    /// The index of keys that a new process must recover.
+    /// The keys that a new process must recover, and that have not needed it for long.
+    pub(crate) fn newly_busy() -> Self {
+        Self::new(Space::Work, &[b"n"])
+    }
+
+    /// The index of the other keys that a new process must recover.
     pub(crate) fn recoveries() -> Self {
         Self::new(Space::Work, &[b"r"])
     }
@@ -315,12 +332,19 @@ impl Address {
     /// Every address that starts with this one.
     pub(crate) fn all(self) -> Range<Self> {
         let mut end = self.clone();
-        while end.key.pop_if(|byte| *byte == u8::MAX).is_some() {}
+        while end.key.last() == Some(&u8::MAX) {
+            end.key.pop();
+        }
         if let Some(last) = end.key.last_mut() {
             *last += 1;
         }
         self..end
     }
+}
+
+/// The activation that a key of history belongs to.
+pub(crate) fn number(key: &[u8]) -> u64 {
+    u64::from_be_bytes(key.first_chunk().copied().unwrap_or_default())
 }
 
 /// The time of an entry of the tick index.
@@ -340,7 +364,7 @@ pub(crate) fn scan(
     let found = store.scan(space, &range.start.key[..]..&range.end.key[..], limit)?;
     let found: Vec<_> = found
         .into_iter()
-        .map(|(key, value)| (Address { space, key: key.to_vec() }, value))
+        .map(|(key, value)| (Address { space, key: key[..].into() }, value))
         .collect();
     range.start = match found.last() {
         Some((last, _)) if found.len() == limit => last.clone().next(),
@@ -353,11 +377,11 @@ pub(crate) fn scan(
 pub(crate) fn visit_all(
     store: &dyn Store,
     prefix: Address,
-    mut visit: impl FnMut(Address, &[u8]) -> Result<(), Fault>,
+    mut visit: impl FnMut(Address, Bytes) -> Result<(), Fault>,
 ) -> Result<(), Fault> {
     let mut range = prefix.all();
     while !range.is_empty() {
-        scan(store, &mut range, 64)?.into_iter().try_for_each(|(at, value)| visit(at, &value))?;
+        scan(store, &mut range, 64)?.into_iter().try_for_each(|(at, value)| visit(at, value))?;
     }
     Ok(())
 }

@@ -27,6 +27,7 @@
 mod clock;
 mod history;
 mod layout;
+mod pack;
 mod pending;
 mod retention;
 mod runner;
@@ -68,8 +69,8 @@ pub struct Simulation {
     pub origin: (Timestamp, tokio::time::Instant),
     /// Takes the place of the store's random id.
     pub seed: u64,
-    /// Makes an attempt wait for a sync before each model call and after each journal entry, so that a
-    /// crash can fall exactly there.
+    /// Makes an attempt wait for a sync at its start, before each model call and after each journal
+    /// entry, so that a crash can fall exactly there.
     pub lockstep: bool,
     /// How long writes stay unsynced once the writer has been called.
     pub sync_time: Duration,

@@ -1,10 +1,11 @@
 //! Writes that are not on disk yet, and what is held back until they are.
 
+use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
-use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
 use bytes::Bytes;
+use foldhash::{HashMap, HashMapExt, HashSet};
 use semel_core::machine::Outcome;
 use semel_core::{Timestamp, record};
 use semel_store::{Store, Write};
@@ -13,6 +14,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 
 use crate::layout::{self, Address, Fault, KeyId, Logged};
+use crate::pack;
 use crate::tasks::EffectJob;
 
 const BATCH_BYTES: usize = 8 << 20;
@@ -103,7 +105,7 @@ impl Pending {
     }
 
     pub(crate) fn get<T: DeserializeOwned>(&self, at: &Address) -> Result<Option<T>, Fault> {
-        layout::decode(self.peek(at).map_or_else(|| self.store.get(at.space, &at.key), Ok)?)
+        layout::decode(self.peek(at).map_or_else(|| pack::get(&*self.store, at), Ok)?)
     }
 
     /// Reads a record that must be there.

@@ -10,6 +10,7 @@ use semel_engine::RunnerError;
 use semel_store::Store;
 
 use crate::layout::{self, Address, Fault, Logged};
+use crate::pack;
 use crate::scheduler::Scheduler;
 use crate::shared::Shared;
 
@@ -22,12 +23,8 @@ impl Shared {
         first_pass: Arc<AtomicBool>,
     ) -> Result<(), RunnerError> {
         // A runner with no agents is only here to look or to decide, and should be gone quickly.
-        let (retention, hosting) = self.peek(|scheduler| {
-            (
-                scheduler.meta.retention,
-                scheduler.agents.values().any(|agent| agent.effector.is_some()),
-            )
-        })?;
+        let hosting = !self.hosted.is_empty();
+        let retention = self.peek(|scheduler| scheduler.meta.retention)?;
         let period = (retention / 16).clamp(Duration::from_millis(100), Duration::from_secs(600));
         loop {
             if hosting {
@@ -146,7 +143,8 @@ fn records_of(store: &dyn Store, step: &Step) -> Result<Vec<Address>, Fault> {
     {
         let trimmed = Address::trimmed(id.number());
         layout::visit_all(store, Address::history(id.number()), |at, value| {
-            if at.key.starts_with(&trimmed.key) {
+            let inside = pack::unpack(at.clone(), value)?;
+            for (_, value) in inside.iter().filter(|(at, _)| at.key.starts_with(&trimmed.key)) {
                 for Trimmed { generation, name, items } in record::decode::<Vec<_>>(value)? {
                     let item = |index| Address::of(&Slot::Item(generation, name.clone(), index));
                     records.extend((items.start..items.end).map(item));

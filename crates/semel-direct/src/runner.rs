@@ -22,6 +22,7 @@ use tokio::sync::broadcast::error::RecvError;
 use crate::Options;
 use crate::clock::Clock;
 use crate::layout::{self, Address, FailureRecord, Fault};
+use crate::pack;
 use crate::scheduler::{Conclusion, Scheduler};
 use crate::shared::{Shared, Urgency};
 
@@ -62,6 +63,7 @@ impl Direct {
     async fn recover(&self) -> Result<(), RunnerError> {
         let shared = &self.shared;
         shared.background(shared.clone().sync_laggards());
+        shared.durably(Scheduler::index_newly_busy).await?;
         shared.tell_indexed(Address::recoveries().all(), || Input::Recover).await?;
         shared.tick_due_keys().await?;
         shared.with(Urgency::Now, Scheduler::end_recovery)?;
@@ -85,12 +87,20 @@ impl Direct {
 
     /// Checks events, and gives the agent's queue limit.
     fn check(&self, agent: &str, events: &[Event]) -> Result<usize, RunnerError> {
-        let (definition, stopping) =
-            self.shared.peek(|scheduler| (scheduler.definition(agent), scheduler.stopping))?;
-        let limits =
-            &definition.ok_or_else(|| RunnerError::UnknownAgent(agent.into()))?.settings.limits;
+        let limits = &self
+            .shared
+            .hosted
+            .get(agent)
+            .ok_or_else(|| RunnerError::UnknownAgent(agent.into()))?
+            .settings
+            .limits;
         events.iter().try_for_each(|event| event.check(limits))?;
-        if stopping { Err(RunnerError::Stopped) } else { Ok(limits.queue.get()) }
+        self.shared.check()?;
+        if self.shared.stopping.is_cancelled() {
+            Err(RunnerError::Stopped)
+        } else {
+            Ok(limits.queue.get())
+        }
     }
 
     async fn ended_with(&self, position: u64) -> Result<Outcome, RunnerError> {
@@ -320,10 +330,10 @@ impl Runner for Direct {
         if let Some(entries) = &mut entries {
             self.shared.flush().await?;
             self.shared.on_store(|store| {
-                layout::visit_all(store, Address::entries(id.number()), |at, value| {
-                    entries.push((at, record::decode::<Entry>(value)?.commits));
-                    Ok(())
-                })
+                for (at, value) in pack::under(store, Address::entries(id.number()))? {
+                    entries.push((at, record::decode::<Entry>(&value)?.commits));
+                }
+                Ok(())
             })?;
         }
         self.shared.durably(|scheduler| scheduler.retry(id, entries)).await?

@@ -1,15 +1,17 @@
 //! The lock around the scheduler, and the writer that syncs its batches.
 
+use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use lru::LruCache;
 use parking_lot::{Mutex, MutexGuard};
+use semel_core::Definition;
 use semel_core::record::Slot;
 use semel_engine::{Delta, RunnerError};
-use semel_store::Store;
+use semel_store::{Store, Write};
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, broadcast, oneshot, watch};
 use tokio_util::sync::CancellationToken;
@@ -18,13 +20,16 @@ use tokio_util::task::TaskTracker;
 use crate::Simulation;
 use crate::clock::Clock;
 use crate::layout::{Address, Fault};
-use crate::pending::Release;
+use crate::pack::{self, Packer};
+use crate::pending::{Batch, Release};
 use crate::scheduler::Scheduler;
 use crate::tasks::Job;
 use crate::timers::Timers;
 
 /// How long a write that nobody waits for may stay unsynced.
 const LONGEST_LAG: Duration = Duration::from_millis(1);
+/// How long a sync may be put off while other tasks are adding to its batch.
+const LONGEST_GATHER: Duration = Duration::from_millis(1);
 
 /// How many deltas a listener may fall behind by, and how many shared texts are remembered.
 const RECENT: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
@@ -49,6 +54,8 @@ struct Guarded {
 pub(crate) struct Shared {
     guarded: Mutex<Guarded>,
     pub(crate) store: Arc<dyn Store>,
+    /// The agents that this process runs.
+    pub(crate) hosted: BTreeMap<Arc<str>, Arc<Definition>>,
     pub(crate) clock: Clock,
     pub(crate) timers: Timers,
     /// The position of the last step on disk. It is sent after every sync and every change of state
@@ -58,6 +65,8 @@ pub(crate) struct Shared {
     pub(crate) deltas: Option<broadcast::Sender<Delta>>,
     /// The shared texts that are known to be stored.
     pub(crate) kept: Mutex<LruCache<Slot, ()>>,
+    /// Only the writer uses it.
+    packer: Mutex<Packer>,
     pub(crate) erasures: Notify,
     lag: Notify,
     /// Ends the background tasks.
@@ -74,6 +83,13 @@ impl Shared {
         let halted = CancellationToken::new();
         Arc::new(Self {
             store: scheduler.pending.store.clone(),
+            hosted: scheduler
+                .agents
+                .iter()
+                .filter_map(|(name, agent)| {
+                    Some((name.clone(), agent.effector.as_ref()?.definition().clone()))
+                })
+                .collect(),
             progress: watch::Sender::new(scheduler.meta.last_step),
             guarded: Mutex::new(Guarded {
                 scheduler,
@@ -85,6 +101,7 @@ impl Shared {
             timers: Timers::default(),
             deltas: stream.then(|| broadcast::Sender::new(RECENT.get())),
             kept: LruCache::new(RECENT).into(),
+            packer: Mutex::default(),
             erasures: Notify::new(),
             lag: Notify::new(),
             stopping: halted.child_token(),
@@ -138,8 +155,8 @@ impl Shared {
     /// Reads a record that nobody else is changing. The disk is read outside the lock.
     pub(crate) fn read(&self, at: &Address) -> Result<Option<Bytes>, RunnerError> {
         match self.peek(|scheduler| scheduler.pending.peek(at))? {
-            Some(value) => Ok(value),
-            None => self.on_store(|store| Ok(store.get(at.space, &at.key)?)),
+            Some(value) => Ok(value.filter(|value| *value != pack::STRUCK)),
+            None => self.on_store(|store| pack::get(store, at)),
         }
     }
 
@@ -232,7 +249,10 @@ impl Shared {
                     }
                     shared.write()
                 }),
-                None => drop(self.tasks.spawn_blocking_on(move || shared.write(), &self.runtime)),
+                None => self.spawn(async move {
+                    shared.gather().await;
+                    shared.tasks.clone().spawn_blocking(move || shared.write());
+                }),
             }
         }
         if start_lag {
@@ -244,51 +264,73 @@ impl Shared {
         Ok(())
     }
 
-    /// Syncs batches for as long as there are urgent ones. Whatever gathers during one sync goes
-    /// into the next, so there is no delay to tune.
-    fn write(self: Arc<Self>) -> Result<(), RunnerError> {
-        loop {
-            let mut guarded = self.lock()?;
-            if std::mem::take(&mut guarded.urgent) && guarded.scheduler.has_unsealed() {
-                guarded.scheduler.seal();
-            }
-            let batches: Vec<_> = guarded
-                .scheduler
-                .pending
-                .sealed
-                .iter()
-                .map(|sealed| sealed.batch.clone())
-                .collect();
-            if batches.is_empty() {
-                guarded.writing = false;
-                return Ok(());
-            }
-            drop(guarded);
-
-            let writes: Vec<_> = batches.iter().map(|batch| batch.writes()).collect();
-            // A back end that panics has failed like any other, and callers must hear of it.
-            let commit =
-                std::panic::AssertUnwindSafe(|| self.on_store(|store| Ok(store.commit(&writes)?)));
-            std::panic::catch_unwind(commit)
-                .map_err(|_| self.halt(Fault("the store panicked while writing".into())))??;
-
-            let mut guarded = self.lock()?;
-            let synced: Vec<_> = guarded.scheduler.pending.sealed.drain(..batches.len()).collect();
-            // Before the lock is released, so that whoever finds nothing pending finds these too.
-            for release in synced.iter().flat_map(|sealed| &sealed.releases) {
-                if let Release::Tick(at) = release {
-                    self.timers.add(*at);
+    /// Lets the tasks that can run now add to the batch. A sync costs processor time too, so with the
+    /// processors busy it is better shared, and with them idle this takes no time.
+    async fn gather(&self) {
+        let (start, mut seen) = (Instant::now(), None);
+        while start.elapsed() < LONGEST_GATHER {
+            let progress = self.peek(|scheduler| {
+                scheduler.pending.sealed.is_empty().then_some(scheduler.meta.last_step)
+            });
+            match progress {
+                Ok(Some(step)) if seen.replace(step) != Some(step) => {
+                    tokio::task::yield_now().await
                 }
+                _ => break,
             }
-            self.progress
-                .send_modify(|last| *last = synced.last().map_or(*last, |sealed| sealed.last_step));
-            guarded.scheduler.now = self.clock.now();
-            self.finish(guarded, Urgency::Soon)?;
-            synced
-                .into_iter()
-                .flat_map(|sealed| sealed.releases)
-                .for_each(|release| self.release(release));
         }
+    }
+
+    /// Syncs all that has gathered. What comes meanwhile goes into the next sync.
+    fn write(self: Arc<Self>) -> Result<(), RunnerError> {
+        let mut guarded = self.lock()?;
+        if std::mem::take(&mut guarded.urgent) && guarded.scheduler.has_unsealed() {
+            guarded.scheduler.seal();
+        }
+        let batches: Vec<_> =
+            guarded.scheduler.pending.sealed.iter().map(|sealed| sealed.batch.clone()).collect();
+        drop(guarded);
+        self.commit(&batches)?;
+
+        let mut guarded = self.lock()?;
+        let synced: Vec<_> = guarded.scheduler.pending.sealed.drain(..batches.len()).collect();
+        // Before the lock is released, so that whoever finds nothing pending finds these too.
+        for release in synced.iter().flat_map(|sealed| &sealed.releases) {
+            if let Release::Tick(at) = release {
+                self.timers.add(*at);
+            }
+        }
+        self.progress
+            .send_modify(|last| *last = synced.last().map_or(*last, |sealed| sealed.last_step));
+        guarded.scheduler.now = self.clock.now();
+        guarded.writing = false;
+        self.finish(guarded, Urgency::Soon)?;
+        synced
+            .into_iter()
+            .flat_map(|sealed| sealed.releases)
+            .for_each(|release| self.release(release));
+        Ok(())
+    }
+
+    fn commit(&self, batches: &[Arc<Batch>]) -> Result<(), RunnerError> {
+        if batches.is_empty() {
+            return Ok(());
+        }
+        let mut writes: Vec<_> = batches.iter().map(|batch| batch.writes()).collect();
+        let packs: Vec<_> =
+            writes.iter_mut().map(|writes| self.packer.lock().pack(writes)).collect();
+        for (writes, packs) in writes.iter_mut().zip(&packs) {
+            writes.extend(packs.iter().map(|(at, pack)| Write {
+                space: at.space,
+                key: &at.key,
+                value: Some(pack),
+            }));
+        }
+        // A back end that panics has failed like any other, and callers must hear of it.
+        let commit =
+            std::panic::AssertUnwindSafe(|| self.on_store(|store| Ok(store.commit(&writes)?)));
+        std::panic::catch_unwind(commit)
+            .map_err(|_| self.halt(Fault("the store panicked while writing".into())))?
     }
 
     fn release(self: &Arc<Self>, release: Release) {

@@ -81,7 +81,7 @@ fn named<T: DeserializeOwned>(
 ) -> Result<BTreeMap<String, T>, Fault> {
     let (mut found, start) = (BTreeMap::new(), prefix.key.len());
     layout::visit_all(store, prefix, |at, value| {
-        found.insert(String::from_utf8_lossy(&at.key[start..]).into(), record::decode(value)?);
+        found.insert(String::from_utf8_lossy(&at.key[start..]).into(), record::decode(&value)?);
         Ok(())
     })?;
     Ok(found)

@@ -17,7 +17,7 @@ use semel_engine::effector::Effector;
 use semel_engine::{Delta, RunnerError};
 
 use crate::layout::{Address, KeyId};
-use crate::scheduler::{Fence, Partial};
+use crate::scheduler::{Fence, Partial, Warm};
 use crate::shared::{Shared, Urgency};
 
 /// How long a paused agent waits before it looks again, since a quota can be topped up under it.
@@ -39,6 +39,7 @@ pub(crate) struct AttemptJob {
     pub(crate) retried: bool,
     pub(crate) collar: Collar,
     pub(crate) partial: Partial,
+    pub(crate) warm: Warm,
     /// The position of its `Started` step.
     pub(crate) position: u64,
 }
@@ -108,9 +109,10 @@ impl AttemptJob {
             retried,
             collar,
             partial,
+            warm,
             position,
         } = self;
-        let stored = shared.read(&Address::of(&Slot::Event(id.number()))).map_err(stopped)?;
+        let stored = read(shared, fence, &warm, &Slot::Event(id.number()))?;
         let Admitted { event, .. } = record::decode(&stored.unwrap_or_default())?;
         let definition = effector.definition().clone();
         let timeout = definition.settings.limits.attempt_timeout;
@@ -122,8 +124,10 @@ impl AttemptJob {
             billed: false.into(),
             id,
             partial,
+            warm,
             position,
         };
+        host.keep_in_step().await?;
         let attempt = Attempt::new(
             definition,
             Start { id, event, commits, memory, journaled, retried },
@@ -142,6 +146,7 @@ struct AttemptHost {
     billed: AtomicBool,
     id: ActivationId,
     partial: Partial,
+    warm: Warm,
     position: u64,
 }
 
@@ -152,6 +157,19 @@ impl AttemptHost {
         }
         Ok(())
     }
+}
+
+fn read(shared: &Shared, fence: Fence, warm: &Warm, slot: &Slot) -> Result<Option<Bytes>, Error> {
+    if let Some(value) = warm.get(slot) {
+        return Ok(Some(value));
+    }
+    let value = shared.read(&Address::slot(fence.key, slot)).map_err(stopped)?;
+    // Only an item never changes, so only it cannot have been overtaken since it was read. It is
+    // copied so as not to keep a whole block of the store.
+    if let (Slot::Item(..), Some(item)) = (slot, &value) {
+        warm.put(slot, Some(&Bytes::copy_from_slice(item)));
+    }
+    Ok(value)
 }
 
 fn stopped(_: RunnerError) -> Error {
@@ -165,7 +183,7 @@ impl Host for AttemptHost {
     }
 
     async fn read(&self, slot: &Slot) -> Result<Option<Bytes>, Error> {
-        self.shared.read(&Address::slot(self.fence.key, slot)).map_err(stopped)
+        read(&self.shared, self.fence, &self.warm, slot)
     }
 
     async fn record(&self, slot: Slot, entry: Bytes, usage: Option<Usage>) -> Result<(), Error> {
@@ -199,7 +217,7 @@ impl Host for AttemptHost {
     }
 
     fn agent(&self, name: &str) -> Option<Arc<Definition>> {
-        self.shared.peek(|scheduler| scheduler.definition(name)).ok()?
+        self.shared.hosted.get(name).cloned()
     }
 
     fn step(&self, kind: StepKind) {

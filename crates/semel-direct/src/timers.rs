@@ -124,7 +124,7 @@ impl Shared {
             })?;
             for (at, TickRecord { agent, next_work }) in Vec::into_iter(entries) {
                 let near = at <= now || next_work.is_some_and(|work| work <= now + horizon);
-                if near && self.peek(|scheduler| scheduler.definition(&agent).is_some())? {
+                if near && self.hosted.contains_key(&agent) {
                     return Ok(true);
                 }
             }

@@ -14,5 +14,6 @@ pub use history::{Delta, Found, Search, State, Summary, Timeline};
 pub use listing::Listing;
 pub use runner::{Admission, Called, Decided, Runner, RunnerError, Source, SourceCursor};
 pub use view::{
-    ActivationView, FailureView, KeyView, ListView, Output, Paused, QueuedView, Status, WaitView,
+    ActivationView, FailureView, KeyView, ListView, Output, Outputs, Paused, QueuedView, Status,
+    WaitView,
 };

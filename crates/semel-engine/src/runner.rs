@@ -11,7 +11,14 @@ use semel_core::{
 use serde::{Deserialize, Serialize};
 
 use crate::replay::Case;
-use crate::{Delta, FailureView, Found, KeyView, Search, Status, Timeline, WaitView};
+use crate::{
+    Delta, FailureView, Found, KeyView, Output, Outputs, Search, Status, Timeline, WaitView,
+};
+
+/// A page of outputs ends once it reaches any of these.
+const OUTPUT_ITEMS: usize = 1000;
+const OUTPUT_BYTES: usize = 4 << 20;
+const OUTPUT_READS: usize = 500;
 
 /// Hosts keys, and answers for them.
 ///
@@ -56,6 +63,28 @@ pub trait Runner: Send + Sync {
 
     /// The next steps after a position. It gives as many as are handy, and none only at the end.
     async fn steps(&self, after: u64) -> Result<Vec<Step>, RunnerError>;
+
+    /// The next outputs after a position, of one agent or of all.
+    async fn outputs(&self, agent: Option<&str>, after: u64) -> Result<Outputs, RunnerError> {
+        let (mut page, mut bytes) = (Outputs { items: Vec::new(), next: after, more: true }, 0);
+        for _ in 0..OUTPUT_READS {
+            let steps = self.steps(page.next).await?;
+            let Some(last) = steps.last() else { return Ok(Outputs { more: false, ..page }) };
+            page.next = last.position;
+            let wanted =
+                steps.iter().filter(|step| agent.is_none_or(|agent| *step.agent == *agent));
+            page.items.extend(
+                wanted
+                    .filter_map(Output::of)
+                    .inspect(|output| bytes += output.output.as_str().len()),
+            );
+            if page.items.len() >= OUTPUT_ITEMS || bytes >= OUTPUT_BYTES {
+                break;
+            }
+            tokio::task::coop::consume_budget().await;
+        }
+        Ok(page)
+    }
 
     /// Waits until there is a step after this position.
     async fn wait_for_steps(&self, after: u64) -> Result<(), RunnerError>;

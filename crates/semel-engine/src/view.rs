@@ -35,6 +35,17 @@ impl Output {
     }
 }
 
+/// Some outputs, in commit order.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Outputs {
+    /// The outputs.
+    pub items: Vec<Output>,
+    /// The cursor for the next page, now or later.
+    pub next: u64,
+    /// Whether to ask again now. It can be true of an empty page.
+    pub more: bool,
+}
+
 /// Counts over all agents.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Status {

@@ -1,6 +1,8 @@
 //! The HTTP set-up that Semel's crates share, so that there is one TLS stack and one set of rules.
 
 #[cfg(feature = "serve")]
+mod coalesced;
+#[cfg(feature = "serve")]
 mod serve;
 mod socket;
 

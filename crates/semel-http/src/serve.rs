@@ -18,6 +18,8 @@ use hyper_util::service::TowerToHyperService;
 use tokio::sync::Semaphore;
 use tokio_io_timeout::TimeoutStream;
 
+use crate::coalesced::Coalesced;
+
 /// How long a client may take over a request's head, or leave a response unread.
 const PATIENCE: Duration = Duration::from_secs(30);
 /// The most that is buffered for one connection, which also bounds a request's head.
@@ -68,8 +70,9 @@ pub async fn serve(
                 answer.await.map(|response| response.map(|body| holding(body, (place, in_use))))
             }
         });
-        let connection =
-            open.watch(http.serve_connection(TokioIo::new(Box::pin(stream)), service).into_owned());
+        let connection = open.watch(
+            http.serve_connection(TokioIo::new(Coalesced(Box::pin(stream))), service).into_owned(),
+        );
         tokio::spawn(async move {
             let _place = place;
             tokio::select! {

@@ -39,7 +39,7 @@ impl History {
         if turns == 0 {
             return Ok((history, messages));
         }
-        for stored in ctx.namespace(namespace).last::<Json>(list, turns).await? {
+        for stored in ctx.namespace(namespace).last_json(list, turns).await? {
             match stored
                 .parse::<Turn<Vec<M>>>()
                 .map_err(|cause| Error::unreadable("the history", cause))?

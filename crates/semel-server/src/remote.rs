@@ -14,8 +14,8 @@ use semel_core::{
 };
 use semel_engine::replay::Case;
 use semel_engine::{
-    Admission, Called, Decided, FailureView, Found, KeyView, Runner, RunnerError, Search, Source,
-    SourceCursor, State, Status, Timeline, WaitView,
+    Admission, Called, Decided, FailureView, Found, KeyView, Outputs, Runner, RunnerError, Search,
+    Source, SourceCursor, State, Status, Timeline, WaitView,
 };
 use semel_http::{Client, Response, Socket};
 use serde::Serialize;
@@ -271,6 +271,10 @@ impl Runner for Remote {
 
     async fn steps(&self, after: u64) -> Result<Vec<Step>, RunnerError> {
         self.list("log", &[("after", after)]).await
+    }
+
+    async fn outputs(&self, agent: Option<&str>, after: u64) -> Result<Outputs, RunnerError> {
+        self.get("outputs", &(("agent", agent), ("after", after))).await
     }
 
     async fn wait_for_steps(&self, after: u64) -> Result<(), RunnerError> {

@@ -13,7 +13,7 @@ use futures_util::{FutureExt, StreamExt};
 use schemars::JsonSchema;
 use semel_acdp::StepEvent;
 use semel_core::{ActivationId, Key, Step, StepKind};
-use semel_engine::{Delta, Listing, Output};
+use semel_engine::{Delta, Listing, Outputs};
 use serde::{Deserialize, Serialize};
 use tokio::sync::OwnedSemaphorePermit;
 
@@ -25,8 +25,6 @@ use crate::wire::{Items, Position};
 
 const PAGE: usize = 1000;
 const PAGE_BYTES: usize = 4 << 20;
-/// The most steps that one request for outputs looks at.
-const MAX_SCANNED: u64 = 100_000;
 /// A listener that has caught up lets steps gather, and does not read after every sync.
 const GATHER: Duration = Duration::from_millis(5);
 
@@ -40,6 +38,12 @@ pub(crate) fn routes(api: &mut Api) {
     api.get("/v1/log", READ, "The steps after a position", log);
     api.get("/v1/position", READ, "The position of the last step", position);
     api.get("/v1/agents/{agent}/outputs", READ, "An agent's outputs, in commit order", outputs);
+    api.get(
+        "/v1/outputs",
+        READ,
+        "The same for all agents, or for one that is no longer served",
+        all_outputs,
+    );
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -81,46 +85,22 @@ async fn position(Ask { app, params, .. }: Ask<After>) -> Result<Position, Probl
 }
 
 #[derive(Deserialize, JsonSchema)]
-struct Outputs {
-    agent: String,
+struct OutputsAfter<Agent> {
+    agent: Agent,
     /// The last page's `next`.
     #[serde(default)]
     after: u64,
 }
 
-#[derive(Serialize, JsonSchema)]
-struct OutputPage {
-    items: Vec<Output>,
-    /// The cursor for the next page, now or later.
-    next: u64,
-    /// Whether to ask again now. It can be true of an empty page.
-    more: bool,
+async fn outputs(Ask { app, params, .. }: Ask<OutputsAfter<String>>) -> Result<Outputs, Problem> {
+    app.agent(&params.agent)?;
+    Ok(app.runner.outputs(Some(&params.agent), params.after).await?)
 }
 
-async fn outputs(
-    Ask { app, params: Outputs { agent, after }, .. }: Ask<Outputs>,
-) -> Result<OutputPage, Problem> {
-    app.agent(&agent)?;
-    let (mut steps, mut page, mut bytes, mut scanned) = (
-        Listing::steps(&*app.runner, after),
-        OutputPage { items: Vec::new(), next: after, more: false },
-        0,
-        0,
-    );
-    while let Some(steps) = steps.next_page().await? {
-        for step in steps {
-            if page.items.len() == PAGE || bytes >= PAGE_BYTES || scanned == MAX_SCANNED {
-                return Ok(OutputPage { more: true, ..page });
-            }
-            (page.next, scanned) = (step.position, scanned + 1);
-            if let Some(output) = Output::of(&step).filter(|_| *step.agent == agent) {
-                bytes += size(&step);
-                page.items.push(output);
-            }
-        }
-        tokio::task::coop::consume_budget().await;
-    }
-    Ok(page)
+async fn all_outputs(
+    Ask { app, params, .. }: Ask<OutputsAfter<Option<String>>>,
+) -> Result<Outputs, Problem> {
+    Ok(app.runner.outputs(params.agent.as_deref(), params.after).await?)
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -62,8 +62,8 @@ pub use semel_core::{
 pub use semel_direct as direct;
 pub use semel_engine::{
     ActivationView, Admission, Called, Decided, Delta, FailureView, Found, KeyView, ListView,
-    Listing, Output, Paused, QueuedView, Runner, RunnerError, Search, Source, SourceCursor, State,
-    Status, Summary, Timeline, WaitView, replay,
+    Listing, Output, Outputs, Paused, QueuedView, Runner, RunnerError, Search, Source,
+    SourceCursor, State, Status, Summary, Timeline, WaitView, replay,
 };
 #[cfg(feature = "langgraph")]
 pub use semel_langgraph as langgraph;

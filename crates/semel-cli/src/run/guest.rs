@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::Result;
 use semel_core::machine::{Phase, Stage};
 use semel_core::{ActivationId, Key, Step, StepKind, Timestamp};
-use semel_engine::{ActivationView, Status, WaitView};
+use semel_engine::{ActivationView, Listing, Status, WaitView};
 
 use super::Session;
 
@@ -26,6 +26,16 @@ impl Session<'_> {
 
     pub(super) fn is_paused(&self, status: &Status) -> bool {
         status.paused.iter().any(|paused| *paused.agent == *self.agent.name())
+    }
+
+    pub(super) async fn has_failures(&self) -> Result<bool> {
+        let mut failures = Listing::failures(self.runner);
+        while let Some(page) = failures.next_page().await? {
+            if page.iter().any(|failure| *failure.agent == *self.agent.name()) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// Waits for that process to be idle or, if this run gave it events, for those.

@@ -134,7 +134,7 @@ pub(crate) async fn run(args: &Args, run: &Run, mut agents: Vec<Definition>) -> 
     summary::summarize(&session, &status).await?;
     let trouble = match session.server {
         Some(_) => status.failed + status.stalled > 0 || !status.paused.is_empty(),
-        None => session.tally.borrow().failed > 0 || session.is_paused(&status),
+        None => session.is_paused(&status) || session.has_failures().await?,
     };
     Ok(session.exit.get().max(if trouble { Exit::Trouble } else { Exit::Fine }))
 }
@@ -224,7 +224,7 @@ impl Session<'_> {
             return Ok(());
         }
         let tally = self.tally.borrow();
-        let ended = tally.completed + tally.failed + tally.cancelled;
+        let ended = tally.completed + tally.ended_badly;
         self.bar.set_length(ended + status.queued + status.running + status.waiting + tally.unread);
         self.bar.set_position(ended);
         self.bar.set_message(match tally.outage() {

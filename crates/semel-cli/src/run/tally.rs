@@ -17,9 +17,8 @@ pub(super) struct Tally {
     /// Events of a file that are still to be taken.
     pub(super) unread: u64,
     pub(super) completed: u64,
-    /// Failed or stalled.
-    pub(super) failed: u64,
-    pub(super) cancelled: u64,
+    /// Failed, stalled or cancelled.
+    pub(super) ended_badly: u64,
     pub(super) model_calls: u64,
     pub(super) replayed: u64,
     pub(super) tokens: u64,
@@ -61,8 +60,9 @@ impl Tally {
             StepKind::EffectDone { .. } => self.effects_done += 1,
             StepKind::EffectFailed { .. } => self.effects_failed += 1,
             StepKind::Completed { .. } => self.completed += 1,
-            StepKind::Failed { .. } | StepKind::Stalled { .. } => self.failed += 1,
-            StepKind::Cancelled => self.cancelled += 1,
+            StepKind::Failed { .. } | StepKind::Stalled { .. } | StepKind::Cancelled => {
+                self.ended_badly += 1
+            }
             _ => {}
         }
         if self.outage.is_some() && self.delayed.remove(&step.activation) && self.delayed.is_empty()

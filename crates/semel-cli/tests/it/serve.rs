@@ -423,3 +423,25 @@ fn contexts_are_read_and_retracted_through_a_server() {
     assert!(acdp("search --json").lines().is_empty());
     assert_eq!(acdp("search --json --status retracted").lines()[0]["ctx_id"], id);
 }
+
+#[tokio::test]
+async fn http_2_needs_the_token_and_its_open_requests_are_bounded() {
+    let project = paying("");
+    let served = Served::start(&project, "--max-connections 8");
+    let client = reqwest::Client::builder().no_proxy().http2_prior_knowledge().build().unwrap();
+    let url = |path: &str| format!("http://{}{path}", served.address);
+    let event = || client.post(url("/v1/agents/echo/events?wait=true")).body(r#"{"key":"a"}"#);
+    assert_eq!(event().send().await.unwrap().status(), 401);
+    let answer = event().bearer_auth(&served.token).send().await.unwrap();
+    assert_eq!((answer.status().as_u16(), answer.version()), (200, reqwest::Version::HTTP_2));
+
+    // Nine requests on one connection, none of whose bodies ever comes.
+    let mut open = tokio::task::JoinSet::new();
+    for _ in 0..9 {
+        let never = futures_util::stream::pending::<std::io::Result<Vec<u8>>>();
+        open.spawn(
+            event().bearer_auth(&served.token).body(reqwest::Body::wrap_stream(never)).send(),
+        );
+    }
+    assert_eq!(open.join_next().await.unwrap().unwrap().unwrap().status(), 429);
+}

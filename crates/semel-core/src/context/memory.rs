@@ -117,6 +117,12 @@ impl<'a> Memory<'a> {
         name: &str,
         count: usize,
     ) -> Result<Vec<T>, Error> {
+        let qualified = self.qualify(name)?;
+        self.last_json(name, count).await?.iter().map(|item| parse(&qualified, item)).collect()
+    }
+
+    /// [`last`](Self::last), with the items as they are stored.
+    pub async fn last_json(self, name: &str, count: usize) -> Result<Vec<Json>, Error> {
         let name = self.qualify(name)?;
         let list = self.bounds(&name).await?;
         let stored = self.ctx.stored_list(&name).await?;
@@ -134,7 +140,7 @@ impl<'a> Memory<'a> {
             };
             items.push(item);
         }
-        items.iter().map(|item| parse(&name, item)).collect()
+        Ok(items)
     }
 
     async fn bounds(self, name: &str) -> Result<List, Error> {

@@ -83,8 +83,15 @@ impl ModelCall<'_> {
         let host = &self.ctx.shared.host;
         let day = host.now().day();
         host.keep(Slot::Preamble(day, preamble.0), preamble.1);
-        let latest = (latest != self.ctx.shared.start.event.data.as_str())
-            .then(|| latest[..latest.floor_char_boundary(MAX_LATEST)].into());
+        let event = self.ctx.shared.start.event.data.as_str();
+        let start = |text: &str| text[..text.floor_char_boundary(MAX_LATEST / 2)].to_owned();
+        // Preparing to search for all of a long text costs more than the search.
+        let found =
+            memchr::memmem::find(latest.as_bytes(), &event.as_bytes()[..event.len().min(16)]);
+        let latest = match found.filter(|at| latest[*at..].starts_with(event)) {
+            Some(at) => vec![start(&latest[..at]), start(&latest[at + event.len()..])],
+            None => vec![latest[..latest.floor_char_boundary(MAX_LATEST)].into()],
+        };
         let asked = self.asked.insert(Asked {
             order: self.order,
             preamble: (day, preamble.0),

@@ -48,6 +48,8 @@ pub struct Ticket {
     pub id: ActivationId,
     /// The event's id.
     pub event: Option<EventId>,
+    /// The event's size.
+    pub bytes: u64,
     /// What it has used. A retry keeps this along with the replies.
     pub spend: Spend,
     /// If it has failed before, how many commits it had made when it was last retried.

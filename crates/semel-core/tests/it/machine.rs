@@ -23,7 +23,13 @@ impl Key {
         let id = ActivationId::new(1, Digest::default());
         key.at(
             0,
-            Input::Enqueue(Ticket { id, event: None, spend: Default::default(), retried: None }),
+            Input::Enqueue(Ticket {
+                id,
+                event: None,
+                bytes: 2,
+                spend: Default::default(),
+                retried: None,
+            }),
         );
         let intent = Intent {
             id: key.id,

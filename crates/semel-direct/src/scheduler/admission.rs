@@ -1,10 +1,10 @@
 //! Takes events in.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use semel_core::machine::{Input, Outcome, Ticket};
-use semel_core::record::{Admitted, Slot};
+use semel_core::record::{self, Admitted, Slot};
 use semel_core::{ActivationId, Digest, Event, Key, StepKind};
 use semel_engine::Admission;
 use tokio::sync::oneshot;
@@ -60,7 +60,7 @@ impl Scheduler {
         events: &[Event],
         limit: usize,
     ) -> Result<Option<Key>, Fault> {
-        let mut counts = HashMap::<_, u64>::new();
+        let mut counts = HashMap::<_, u64>::default();
         for event in events {
             let id = self.key_id(agent, &event.key);
             let state = self.key(id)?.map(|record| &record.state);
@@ -113,19 +113,23 @@ impl Scheduler {
         let ticket = Ticket {
             id: activation,
             event: event.id.clone(),
+            bytes: event.data.as_str().len() as u64,
             spend: Default::default(),
             retried: None,
         };
-        self.pending.put(
-            Address::of(&Slot::Event(number)),
-            &Admitted {
-                id: activation,
-                agent,
-                event,
-                at: self.now,
-                position: self.meta.last_step + 1,
-            },
-        );
+        let admitted = record::encode(&Admitted {
+            id: activation,
+            agent,
+            event,
+            at: self.now,
+            position: self.meta.last_step + 1,
+        });
+        // One that has to queue would push out what is needed sooner.
+        if self.key(id)?.is_some_and(|record| record.state.current.is_none()) {
+            self.warm.of(id).put(&Slot::Event(number), Some(&admitted));
+            self.warm.recount(id);
+        }
+        self.pending.write(Address::of(&Slot::Event(number)), Some(admitted), false);
         self.step(id, Some((activation, ticket.event.clone())), StepKind::Accepted)?;
         Ok(ticket)
     }

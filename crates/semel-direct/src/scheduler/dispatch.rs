@@ -16,6 +16,11 @@ use crate::layout::{Address, AgentRecord, Fault, KeyId};
 use crate::pending::Release;
 use crate::tasks::{AttemptJob, EffectJob, Errand, Job};
 
+/// An attempt holds several copies of its event. Those with large events wait in a line of their own
+/// while [`LARGE_RUNNING`] bytes of them are running, so that they bound memory and hold up no other.
+const LARGE_EVENT: u64 = 16 << 10;
+const LARGE_RUNNING: u64 = 32 << 20;
+
 /// An agent that has keys in the store.
 pub(crate) struct Agent {
     /// `None` if this process does not host it. Its keys then take decisions and deadlines, but run nothing.
@@ -25,6 +30,8 @@ pub(crate) struct Agent {
     pub(crate) running: usize,
     changed: bool,
     ready: VecDeque<KeyId>,
+    large: VecDeque<KeyId>,
+    large_bytes: u64,
     /// Each tool has its own line, so a slow one holds up no other.
     lines: BTreeMap<String, Line>,
 }
@@ -38,6 +45,7 @@ struct Line {
 pub(super) struct Running {
     token: u64,
     agent: Arc<str>,
+    large_bytes: u64,
     leash: Leash,
     partial: Partial,
     subject: (ActivationId, Option<EventId>),
@@ -55,8 +63,9 @@ pub(crate) struct Fence {
 
 impl Agent {
     pub(super) fn new(record: AgentRecord) -> Self {
-        let (effector, paused, running, changed, ready, lines) = Default::default();
-        Self { effector, record, paused, running, changed, ready, lines }
+        let (effector, paused, running, changed, ready, large, large_bytes, lines) =
+            Default::default();
+        Self { effector, record, paused, running, changed, ready, large, large_bytes, lines }
     }
 
     pub(super) fn change(&mut self) -> &mut AgentRecord {
@@ -94,7 +103,9 @@ impl Agent {
 
     fn next_key(&mut self) -> Option<KeyId> {
         let room = self.effector.as_ref()?.definition().settings.limits.concurrency.get();
-        (self.paused.is_none() && self.running < room).then(|| self.ready.pop_front())?
+        let has_large = self.large_bytes < LARGE_RUNNING && !self.large.is_empty();
+        let line = if has_large { &mut self.large } else { &mut self.ready };
+        (self.paused.is_none() && self.running < room).then(|| line.pop_front())?
     }
 }
 
@@ -148,6 +159,12 @@ impl Scheduler {
             return Ok(());
         };
 
+        let large_bytes = if ticket.bytes > LARGE_EVENT { ticket.bytes } else { 0 };
+        if large_bytes > 0 && agent.large_bytes >= LARGE_RUNNING {
+            agent.large.push_back(key);
+            return Ok(());
+        }
+        agent.large_bytes += large_bytes;
         agent.running += 1;
         self.last_token += 1;
         let (fence, (leash, collar)) = (Fence { key, token: self.last_token }, Leash::pair());
@@ -157,6 +174,7 @@ impl Scheduler {
             Running {
                 token: fence.token,
                 agent: record.agent.clone(),
+                large_bytes,
                 leash,
                 partial: partial.clone(),
                 subject: (ticket.id, ticket.event.clone()),
@@ -174,6 +192,7 @@ impl Scheduler {
             retried: ticket.retried == Some(commits),
             collar,
             partial,
+            warm: self.warm.of(key).clone(),
             position: self.meta.last_step + 1,
         }));
         self.attempt_step(fence, StepKind::Started)
@@ -189,12 +208,15 @@ impl Scheduler {
             })?;
         }
         self.forget_attempt(key);
+        self.warm.forget(key);
         Ok(())
     }
 
     fn forget_attempt(&mut self, key: KeyId) {
         if let Some(running) = self.attempts.remove(&key) {
-            self.agent(&running.agent).running -= 1;
+            let agent = self.agent(&running.agent);
+            agent.running -= 1;
+            agent.large_bytes -= running.large_bytes;
         }
     }
 
@@ -222,6 +244,7 @@ impl Scheduler {
         usage: Option<Usage>,
     ) -> Result<Result<(), Error>, Fault> {
         let Some(agent) = self.owner(fence) else { return Ok(Err(Error::Stopped)) };
+        self.warm.note(fence.key, slot, Some(&entry));
         self.pending.write(Address::of(slot), Some(entry), false);
         if let Some(usage) = usage {
             let now = self.now;
@@ -252,6 +275,10 @@ impl Scheduler {
         fence: Fence,
         end: Result<Commit, Error>,
     ) -> Result<(), Fault> {
+        self.take_end(fence, end).map(|()| self.warm.recount(fence.key))
+    }
+
+    fn take_end(&mut self, fence: Fence, end: Result<Commit, Error>) -> Result<(), Fault> {
         let Some(name) = self.owner(fence) else { return Ok(()) };
         self.forget_attempt(fence.key);
         let error = match end {

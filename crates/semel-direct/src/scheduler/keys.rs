@@ -1,9 +1,9 @@
 //! The keys that are in RAM: those changed in the open batch, and a bounded cache of others.
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::num::NonZeroUsize;
 
+use foldhash::HashMap;
 use lru::LruCache;
 use semel_core::Timestamp;
 
@@ -11,6 +11,8 @@ use crate::layout::{Address, Fault, KeyId, KeyRecord, TickRecord};
 use crate::pending::{Pending, Release};
 
 const CACHED_KEYS: NonZeroUsize = NonZeroUsize::new(8192).unwrap();
+/// For how many batches a busy key is only listed. Most are idle again by then, and cost no record.
+const LISTED_BATCHES: u64 = 3;
 
 /// A key's entries in the indexes.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -30,11 +32,20 @@ pub(super) struct Keys {
     /// A key is written once a batch, however many moves it made, and its indexes only if they differ.
     changed: HashMap<KeyId, (Box<KeyRecord>, Indexed)>,
     cache: LruCache<KeyId, Box<KeyRecord>>,
+    /// The keys at [`Address::newly_busy`], each with the batch that put it there.
+    newly_busy: HashMap<KeyId, u64>,
+    /// Whether the last batch left any there.
+    has_list: bool,
 }
 
 impl Keys {
     pub(super) fn new() -> Self {
-        Self { changed: HashMap::new(), cache: LruCache::new(CACHED_KEYS) }
+        Self {
+            changed: HashMap::default(),
+            newly_busy: HashMap::default(),
+            has_list: false,
+            cache: LruCache::new(CACHED_KEYS),
+        }
     }
 
     pub(super) fn changed(&self) -> usize {
@@ -82,7 +93,7 @@ impl Keys {
 
     pub(super) fn remove(&mut self, id: KeyId, pending: &mut Pending) {
         if let Some((record, before)) = self.changed.remove(&id) {
-            reindex(id, &record, before, pending);
+            reindex(id, &record, before, &mut self.newly_busy, pending);
         }
         self.cache.pop(&id);
         pending.delete(Address::key(id));
@@ -90,18 +101,35 @@ impl Keys {
 
     pub(super) fn write_changes(&mut self, pending: &mut Pending) {
         for (id, (record, before)) in self.changed.drain() {
-            reindex(id, &record, before, pending);
+            reindex(id, &record, before, &mut self.newly_busy, pending);
             pending.put(Address::key(id), &record);
             self.cache.put(id, record);
+        }
+        let batch = pending.number;
+        for (id, _) in self.newly_busy.extract_if(|_, since| *since + LISTED_BATCHES <= batch) {
+            pending.put(Address::recovery(id), &());
+        }
+        let mut listed: Vec<_> = self.newly_busy.keys().collect();
+        listed.sort_unstable();
+        match (std::mem::replace(&mut self.has_list, !listed.is_empty()), self.has_list) {
+            (_, true) => pending.put(Address::newly_busy(), &listed),
+            (true, false) => pending.delete(Address::newly_busy()),
+            (false, false) => {}
         }
     }
 }
 
-fn reindex(id: KeyId, record: &KeyRecord, before: Indexed, pending: &mut Pending) {
+fn reindex(
+    id: KeyId,
+    record: &KeyRecord,
+    before: Indexed,
+    newly_busy: &mut HashMap<KeyId, u64>,
+    pending: &mut Pending,
+) {
     let after = Indexed::of(record);
     match (before.recovery, after.recovery) {
-        (false, true) => pending.put(Address::recovery(id), &()),
-        (true, false) => pending.delete(Address::recovery(id)),
+        (false, true) => drop(newly_busy.insert(id, pending.number)),
+        (true, false) if newly_busy.remove(&id).is_none() => pending.delete(Address::recovery(id)),
         _ => {}
     }
     if (before.tick, before.work) != (after.tick, after.work) {

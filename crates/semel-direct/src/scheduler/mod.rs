@@ -5,13 +5,15 @@ mod admission;
 mod dispatch;
 mod keys;
 mod operator;
+mod warm;
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use admission::Conclusion;
 pub(crate) use dispatch::{Agent, Fence, Partial};
+use foldhash::HashMap;
 use keys::Keys;
 use semel_core::machine::{Action, Input, Outcome, Refusal, Ticket};
 use semel_core::record::{self, Slot};
@@ -22,6 +24,8 @@ use semel_engine::RunnerError;
 use semel_engine::effector::Effector;
 use semel_store::Store;
 use tokio::sync::oneshot;
+pub(crate) use warm::Warm;
+use warm::WarmKeys;
 
 use crate::clock::Clock;
 use crate::layout::{self, Address, End, FailureRecord, Fault, KeyId, KeyRecord, Logged, Meta};
@@ -40,6 +44,9 @@ pub(crate) struct Scheduler {
     /// Nothing starts until recovery ends, because it takes whatever a key has started to be lost.
     recovering: bool,
     keys: Keys,
+    warm: WarmKeys,
+    /// Empty between moves, and kept for its room.
+    actions: Vec<Action>,
     attempts: HashMap<KeyId, dispatch::Running>,
     /// The latest errand of each effect that has one under way.
     errands: HashMap<IntentId, u64>,
@@ -92,17 +99,14 @@ impl Scheduler {
             stopping,
             recovering: true,
             keys,
+            warm: WarmKeys::new(),
+            actions: Vec::new(),
             attempts,
             errands,
             last_token,
             journaled_up_to,
             callers,
         })
-    }
-
-    /// An agent, if this process hosts it.
-    pub(crate) fn definition(&self, name: &str) -> Option<Arc<Definition>> {
-        Some(self.agents.get(name)?.effector.as_ref()?.definition().clone())
     }
 
     pub(crate) fn key_id(&self, agent: &str, key: &Key) -> KeyId {
@@ -153,12 +157,13 @@ impl Scheduler {
         let name = record.agent.clone();
         let agent = self.agents.get_mut(&name).ok_or(record::RecordError::Damaged)?;
         let settings = agent.effector.as_ref().map(|effector| &effector.definition().settings);
-        let (before, mut actions) = (record.state.counts(), Vec::new());
+        let (before, mut actions) = (record.state.counts(), std::mem::take(&mut self.actions));
         let result = record.state.apply(input, self.now, settings, &mut actions);
         agent.change().counts.replace(before, record.state.counts());
-        for action in actions {
+        for action in actions.drain(..) {
             self.carry_out(id, &name, action, follow_ups)?;
         }
+        self.actions = actions;
         Ok(result)
     }
 
@@ -172,6 +177,7 @@ impl Scheduler {
         match action {
             Action::Write(slot, value) => {
                 let created = value.is_some() && matches!(slot, Slot::Queued(_));
+                self.warm.note(id, &slot, value.as_ref());
                 self.pending.write(Address::slot(id, &slot), value, created);
             }
             Action::Step(subject, kind) => self.step(id, subject, kind)?,
@@ -189,7 +195,10 @@ impl Scheduler {
                     self.pending.create(Address::wait(list, intent), &intent);
                 }
             }
-            Action::Conclude(ticket, outcome) => self.conclude(agent, ticket, outcome),
+            Action::Conclude(ticket, outcome) => {
+                self.warm.end_activation(id);
+                self.conclude(agent, ticket, outcome)
+            }
             Action::Deliver(target, event) => {
                 let target = self.key_owner(&target)?;
                 let id = self.key_id(&target, &event.key);
@@ -204,6 +213,7 @@ impl Scheduler {
                 follow_ups.push_back((id, FollowUp::Enqueue(ticket)));
             }
             Action::Erase(generation) => {
+                self.warm.forget(id);
                 self.pending.put(Address::erasure(generation), &generation);
                 self.pending.hold(Release::Erasure);
             }
@@ -284,6 +294,16 @@ impl Scheduler {
             .is_some_and(|record| record.last_step == step.position && record.state.is_vacant(now))
         {
             self.keys.remove(id, &mut self.pending);
+        }
+        Ok(())
+    }
+
+    /// Puts in the index the keys that the last process had only listed.
+    pub(crate) fn index_newly_busy(&mut self) -> Result<(), Fault> {
+        let keys: Vec<KeyId> = self.pending.get(&Address::newly_busy())?.unwrap_or_default();
+        if !keys.is_empty() {
+            keys.into_iter().for_each(|key| self.pending.put(Address::recovery(key), &()));
+            self.pending.delete(Address::newly_busy());
         }
         Ok(())
     }

@@ -9,6 +9,7 @@ use semel_engine::{Decided, Paused, RunnerError, Status, WaitView};
 
 use super::Scheduler;
 use crate::layout::{Address, FailureRecord, Fault, KeyId, KeyRecord};
+use crate::pack;
 
 /// A request that the store had no trouble with, whether or not it was granted.
 type Known<T> = Result<Result<T, RunnerError>, Fault>;
@@ -92,7 +93,8 @@ impl Scheduler {
             self.key(key)?.and_then(|record| record.state.current.as_ref()).filter(|_| stalled);
         let commits = current.map_or(0, |activation| activation.commits);
         for (entry, _) in fresh.iter().flatten().filter(|(_, before)| *before == commits) {
-            self.pending.delete(entry.clone());
+            self.pending.write(entry.clone(), Some(pack::STRUCK), false);
+            self.warm.forget(key);
         }
         if stalled {
             return self.tell(key, Input::Retry { fresh: fresh.is_some() }).map(Ok);

@@ -70,12 +70,7 @@ impl Stage {
 
     fn compare(&self, seen: &Seen, now: &Asked) -> Difference {
         let latest = |asked: &Asked| {
-            spread(
-                &asked
-                    .latest
-                    .as_deref()
-                    .map_or_else(|| self.case.event.data.clone(), Json::or_string),
-            )
+            spread(&Json::or_string(&asked.latest.join(self.case.event.data.as_str())))
         };
         let Some((was, before)) = self.next_request(seen) else {
             return Difference::new("a model request that was not made before", "", latest(now));

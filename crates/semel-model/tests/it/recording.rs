@@ -33,7 +33,7 @@ async fn a_request_keeps_its_digest_and_a_newer_file_is_refused() {
     ask(&Recording::new(&folder), &model, "a").await.unwrap();
     let file = folder.path().read_dir().unwrap().next().unwrap().unwrap();
     // If this changes, every stored reply is paid for again.
-    insta::assert_snapshot!(file.file_name().display(), @"b2479a765af907972902e01e6a17e70f-0.reply");
+    insta::assert_snapshot!(file.file_name().display(), @"d2fbb153ea06bd6a14483a26ff818d1c-0.reply");
     std::fs::write(file.path(), "semel-reply 2\n{}").unwrap();
     assert!(matches!(
         ask(&Recording::new(&folder), &model, "a").await,

@@ -73,7 +73,7 @@ async fn a_sequence_passes_state_on_and_its_events_are_steps() {
     insta::assert_snapshot!(test.trace().await, @r#"
     a: accepted
     a: started
-    a: model replied (23 tokens)
+    a: model replied (22 tokens)
     a: model replied (52 tokens)
     a: adk.event: {"author":"first","text":"v1","state_delta":{"draft":"v1"}}
     a: adk.event: {"author":"second","text":"Edit v1 as {\"json\": 1} | Aside(\"For context:\\n[first] said: v1\")"}

@@ -142,6 +142,25 @@ async fn a_hot_key_takes_turns_with_a_cold_one() {
     assert_eq!(test.outputs::<String>().await[..3], ["hot", "cold", "hot"]);
 }
 
+#[tokio::test(start_paused = true)]
+async fn only_so_many_large_events_run_at_once_and_a_small_one_passes_them() {
+    let agent = Definition::from_fn("sizes", |_, event| async move {
+        if event.key.as_str() != "small" {
+            tokio::time::sleep(std::time::Duration::from_secs(60)).await;
+        }
+        Ok(())
+    });
+    let mut test = TestRunner::new(agent).await;
+    let large = Json::string(&"x".repeat(2 << 20));
+    let events = (0..20).map(|key: u64| Event::new(key, large.clone()));
+    test.runner().submit("sizes", events.collect(), None).await.unwrap();
+    test.runner().call("sizes", Event::new("small", json!({}))).await.unwrap();
+    let status = test.status().await;
+    assert_eq!((status.completed, status.running, status.queued), (1, 16, 4));
+    test.settle().await;
+    assert_eq!(test.status().await.completed, 21);
+}
+
 #[tokio::test(flavor = "multi_thread", worker_threads = 4)]
 async fn a_key_has_one_owner_while_recovery_meets_new_events() {
     for backend in store::Backend::ALL {

@@ -62,19 +62,19 @@ async fn every_call_has_one_result_after_a_denial_a_cancel_a_timeout_and_a_crash
     test.decide(test.approvals().await[0].id, Decision::Approve).await;
     test.advance(DAY).await;
     insta::assert_snapshot!(model.transcript(), @r#"
-    user: "denied"
+    user: denied
     model: (1 calls)
     result: Error: a person denied it, and it did not run
     model: bye(0 calls)
-    user: "timed out"
+    user: timed out
     model: (1 calls)
     result: Error: its approval timed out, so it was denied and did not run
     model: bye(0 calls)
-    user: "crashed"
+    user: crashed
     model: (1 calls)
     result: Error: it was started, and it is unknown whether it took effect
     model: bye(0 calls)
-    user: "next"
+    user: next
     "#);
 }
 
@@ -113,7 +113,7 @@ async fn calls_that_share_an_id_are_kept_apart_and_a_finished_sibling_does_not_r
         (vec![r#"{"n":2.50}"#.into()], 1, 2)
     );
     insta::assert_snapshot!(model.transcript(), @r#"
-    user: "go"
+    user: go
     model: (3 calls)
     result: Error: a person denied it, and it did not run
     result: seen
@@ -136,7 +136,7 @@ async fn bad_and_cut_off_calls_run_nothing_and_go_back_a_bounded_number_of_times
         (vec![(Reason::BadArguments, false)], 4, vec![])
     );
     insta::assert_snapshot!(model.transcript(), @r#"
-    user: "go"
+    user: go
     model: (1 calls)
     result: Error: the reply was cut off at the token limit, so this call did not run; send it again, shorter
     model: (3 calls)
@@ -178,7 +178,7 @@ async fn a_typed_output_is_validated_with_bounded_retries() {
     retry_all(&mut test, false).await;
     assert_eq!((test.outputs::<Offer>().await, model.mock.calls()), (vec![Offer { cents: 5 }], 4));
     insta::assert_snapshot!(model.transcript(), @r#"
-    user: "go"
+    user: go
     model: Sure!(0 calls)
     user: Your answer was not accepted: it must be only JSON that fits {"type":"object","properties":{"cents":{"type":"integer","format":"uint32","minimum":0}},"required":["cents"]}, and is not JSON: expected value at line 1 column 1. Fix that and answer again.
     model: {"cents":-1}(0 calls)

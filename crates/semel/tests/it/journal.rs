@@ -211,3 +211,27 @@ async fn a_failure_that_the_code_got_past_is_met_again() {
     test.send("a", &()).await;
     assert_eq!((test.outputs::<Answer>().await, mock.calls()), (vec![done()], 1));
 }
+
+/// Records are stored in one way while an activation is young, and in another later.
+#[tokio::test(start_paused = true)]
+async fn a_long_activation_reads_its_latest_records_whenever_it_is_restarted() {
+    for restart_at in 0..8 {
+        let agent = Definition::from_fn("naps", |ctx, _| async move {
+            let mut times = Vec::new();
+            for _ in 0..8 {
+                times.push(ctx.now().await?.millis());
+                let _ = ctx.wait(ctx.sleep(DAY)).await?;
+            }
+            Ok(times.windows(2).map(|pair| pair[1] - pair[0]).collect::<Vec<_>>())
+        });
+        let mut test = TestRunner::new(agent).await;
+        test.send("a", &()).await;
+        for day in 0..8 {
+            if day == restart_at {
+                test.restart().await;
+            }
+            test.advance(DAY).await;
+        }
+        assert_eq!(test.outputs::<Vec<u64>>().await, [[86_400_000; 7]]);
+    }
+}

@@ -12,8 +12,14 @@ async fn main() -> Result<(), Error> {
         ["serve", port] => service::serve(port.parse()?).await,
         ["drive", port, workload, ref load @ ..] => {
             let (port, workload) = (port.parse()?, workload.to_owned());
-            let url = move |event: &Event| format!("http://127.0.0.1:{port}/Agent/{}/{workload}", event.key);
-            let driving = Load::parse(load)?.drive_http(port, move |head, event| head.uri(url(event)), |body| serde_json::from_slice(body));
+            let url = move |event: &Event| {
+                format!("http://127.0.0.1:{port}/Agent/{}/{workload}", event.key)
+            };
+            let driving = Load::parse(load)?.drive_http(
+                port,
+                move |head, event| head.uri(url(event)),
+                |body| serde_json::from_slice(body),
+            );
             driving.await?.print()
         }
         _ => Err("usage: serve PORT | drive PORT WORKLOAD KEYS INFLIGHT START END".into()),

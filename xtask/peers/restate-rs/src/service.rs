@@ -28,10 +28,7 @@ async fn handle(
     let request = prompt(&event, &memory.recent)?;
     let mut reply = ctx.run(|| model(request, delay)).await?;
     if use_tool {
-        let receipt = Receipt {
-            ok: true,
-            event: event.id,
-        };
+        let receipt = Receipt { ok: true, event: event.id };
         let receipt = ctx.run(|| async { Ok(Json(receipt)) }).await?;
         let request = prompt(&event, &receipt.into_inner())?;
         reply = ctx.run(|| model(request, delay)).await?;
@@ -71,10 +68,7 @@ impl Agent {
 
     #[handler]
     async fn count(&self, ctx: SharedObjectContext<'_>) -> HandlerResult<u64> {
-        Ok(ctx
-            .get::<Json<Memory>>(MEMORY)
-            .await?
-            .map_or(0, |m| m.0.count))
+        Ok(ctx.get::<Json<Memory>>(MEMORY).await?.map_or(0, |m| m.0.count))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-use peers_workload::{Error, Event, Memory, Output, Receipt, complete, instructions, prompt};
+use peers_workload::{Error, Event, Memory, Output, Receipt, complete, instructions};
 use semel::acdp::{AgentTask, Algorithm, Client, Identity, Publisher, SigningKey};
 use semel::model::{Message, Mock, Model, ModelConfig, Reply, Request, Toolset};
 use semel::registry::Registry;
@@ -102,7 +102,7 @@ pub async fn agent(kind: &str, data: &Path) -> Result<Definition, Error> {
     }
 }
 
-/// The agent that every peer has.
+/// The agent that every peer has. The fixed part of its prompt goes as the instructions.
 fn peer(acts: bool, delay: Duration) -> Definition {
     let model = Model::mock(
         &Mock::new(|request| Reply::text(complete(request.turn().0))).with_delay(delay),
@@ -113,14 +113,19 @@ fn peer(acts: bool, delay: Duration) -> Definition {
         async move {
             let ask = async |prompt: serde_json::Result<String>| {
                 let messages = &[Message::user(prompt.map_err(semel::Error::agent)?)];
-                model.ask(&ctx, &Request { messages, ..Request::default() }).await
+                model
+                    .ask(
+                        &ctx,
+                        &Request { instructions: &instructions(), messages, ..Request::default() },
+                    )
+                    .await
             };
             let event: Event = event.parse()?;
             let mut memory: Memory = ctx.memory().get("memory").await?.unwrap_or_default();
-            let mut reply = ask(prompt(&event, &memory.recent)).await?.text;
+            let mut reply = ask(serde_json::to_string(&(&event, &memory.recent))).await?.text;
             if acts {
                 let receipt = ctx.wait(ctx.act(&tool, RecordArgs { event: event.id })?).await?;
-                reply = ask(prompt(&event, &receipt)).await?.text;
+                reply = ask(serde_json::to_string(&(&event, &receipt))).await?.text;
             }
             memory.remember(&event);
             ctx.memory().set("memory", &memory)?;

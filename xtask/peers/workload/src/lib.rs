@@ -58,5 +58,5 @@ pub fn prompt(event: &Event, context: &impl Serialize) -> serde_json::Result<Str
 
 /// The fake model's reply.
 pub fn complete(prompt: &str) -> String {
-    prompt[prompt.len() - 300..].replace('"', "'")
+    prompt[prompt.len().saturating_sub(300)..].replace('"', "'")
 }
