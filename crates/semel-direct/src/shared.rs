@@ -249,10 +249,15 @@ impl Shared {
                     }
                     shared.write()
                 }),
-                None => self.spawn(async move {
-                    shared.gather().await;
-                    shared.tasks.clone().spawn_blocking(move || shared.write());
-                }),
+                None => {
+                    // The writer keeps the time itself, since an agent may block the gatherer's thread.
+                    let ((gathering, gathered), gatherer) =
+                        (std::sync::mpsc::sync_channel::<()>(0), self.clone());
+                    self.spawn(async move { (gatherer.gather().await, drop(gathering)) });
+                    let write =
+                        move || (gathered.recv_timeout(LONGEST_GATHER).ok(), shared.write());
+                    self.tasks.spawn_blocking_on(write, &self.runtime);
+                }
             }
         }
         if start_lag {

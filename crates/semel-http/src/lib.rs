@@ -5,6 +5,8 @@ mod coalesced;
 #[cfg(feature = "serve")]
 mod serve;
 mod socket;
+#[cfg(feature = "serve")]
+mod watch;
 
 use std::error::Error as _;
 use std::net::IpAddr;

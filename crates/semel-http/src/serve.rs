@@ -1,15 +1,13 @@
+use std::convert::Infallible;
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use axum::Router;
-use axum::body::{Body, HttpBody};
 use axum::http::header::RETRY_AFTER;
 use axum::http::{Request, StatusCode, Version};
 use axum::response::IntoResponse;
 use axum::serve::Listener;
-use http_body_util::BodyExt;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
@@ -19,11 +17,12 @@ use tokio::sync::Semaphore;
 use tokio_io_timeout::TimeoutStream;
 
 use crate::coalesced::Coalesced;
+use crate::watch::{self, Moved, Watched};
 
 /// How long a client may take over a request's head, or leave a response unread.
-const PATIENCE: Duration = Duration::from_secs(30);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
 /// The most that is buffered for one connection, which also bounds a request's head.
-const BUFFER: usize = 64 << 10;
+pub(crate) const BUFFER: usize = 64 << 10;
 const STREAMS: u32 = 256;
 
 /// Answers HTTP/1 and plain HTTP/2 until `stop` is ready, and then finishes the requests under way.
@@ -54,20 +53,23 @@ pub async fn serve(
         };
         let mut stream = TimeoutStream::new(stream);
         stream.set_write_timeout(Some(PATIENCE));
-        let used = Arc::new(AtomicBool::new(false));
-        let (routes, streams, watched) = (routes.clone(), streams.clone(), Arc::downgrade(&used));
+        let moved = Moved::default();
+        let (routes, streams, watched) = (routes.clone(), streams.clone(), Arc::downgrade(&moved));
         let service = service_fn(move |request: Request<_>| {
             let place =
                 (request.version() == Version::HTTP_2).then(|| streams.clone().try_acquire_owned());
             let answer = place.transpose().map(|place| (place, routes.call(request)));
-            let in_use = watched.upgrade().inspect(|used| used.store(true, Relaxed));
+            let (waiting, watched) = (watch::mark(&watched), watched.clone());
             async move {
-                let Ok((place, answer)) = answer else {
-                    return Ok(
-                        (StatusCode::TOO_MANY_REQUESTS, [(RETRY_AFTER, "1")]).into_response()
-                    );
+                let (place, response) = match answer {
+                    Ok((place, answer)) => (place, answer.await?),
+                    Err(_) => (
+                        None,
+                        (StatusCode::TOO_MANY_REQUESTS, [(RETRY_AFTER, "1")]).into_response(),
+                    ),
                 };
-                answer.await.map(|response| response.map(|body| holding(body, (place, in_use))))
+                drop(waiting);
+                Ok::<_, Infallible>(response.map(|body| Watched::new(body, watched, place)))
             }
         });
         let connection = open.watch(
@@ -77,29 +79,10 @@ pub async fn serve(
             let _place = place;
             tokio::select! {
                 _ = connection => {}
-                () = idle(used) => {}
+                () = watch::stuck(moved) => {}
             }
         });
     }
     drop(listener);
     open.shutdown().await;
-}
-
-/// Keeps something for as long as a streamed body lasts.
-fn holding(body: Body, held: impl Send + 'static) -> Body {
-    if body.size_hint().exact().is_some() {
-        return body;
-    }
-    Body::new(body.map_err(move |error| (&held, error).1))
-}
-
-/// Ends once a connection has gone for [`PATIENCE`] with no request. Each open one holds `used`.
-async fn idle(used: Arc<AtomicBool>) {
-    loop {
-        let was_open = Arc::strong_count(&used) > 1;
-        tokio::time::sleep(PATIENCE).await;
-        if !(used.swap(false, Relaxed) || was_open) {
-            return;
-        }
-    }
 }

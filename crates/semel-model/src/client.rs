@@ -2,7 +2,8 @@ use std::fmt;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
-use semel_core::{Context, Cost, Digest, Error, Json, Lookup, ModelCall, Reason, excerpt};
+use parking_lot::RwLock;
+use semel_core::{Context, Cost, Digest, Error, Json, Lookup, ModelCall, Reason, excerpt, record};
 use tokio::sync::Semaphore;
 use tracing::Instrument;
 
@@ -20,6 +21,8 @@ struct Inner {
     transport: Transport,
     limiter: Arc<Limiter>,
     permits: Semaphore,
+    /// The last preamble and its digest. It seldom changes, and comparing is far quicker than hashing.
+    preamble: RwLock<(Vec<u8>, Digest)>,
 }
 
 enum Transport {
@@ -54,7 +57,7 @@ impl Model {
 
     fn with(config: ModelConfig, limiter: Arc<Limiter>, transport: Transport) -> Self {
         let permits = Semaphore::new(config.max_concurrency.get().min(Semaphore::MAX_PERMITS));
-        Self(Arc::new(Inner { config, transport, limiter, permits }))
+        Self(Arc::new(Inner { config, transport, limiter, permits, preamble: RwLock::default() }))
     }
 
     /// Asks the model, or gives the reply that this activation's journal has for the same request.
@@ -97,12 +100,15 @@ impl Model {
             .map(|tool| (&tool.name, &tool.description, tool.parameters.json()))
             .collect();
         let output = request.output.map(|schema| schema.json());
-        Digest::of(&(
-            (provider, name, max_tokens, temperature, extra),
-            request.instructions,
-            tools,
-            output,
-        ))
+        let parts =
+            ((provider, name, max_tokens, temperature, extra), request.instructions, tools, output);
+        let bytes = record::encode(&parts);
+        let known = Some(self.0.preamble.read()).filter(|last| last.0 == bytes).map(|last| last.1);
+        known.unwrap_or_else(|| {
+            let digest = Digest::of(&parts);
+            *self.0.preamble.write() = (bytes.into(), digest);
+            digest
+        })
     }
 
     pub(crate) async fn send(
@@ -110,7 +116,7 @@ impl Model {
         request: &Request<'_>,
         mut call: Option<&mut ModelCall<'_>>,
     ) -> Result<Paid, Error> {
-        let Inner { config, transport, limiter, permits } = &*self.0;
+        let Inner { config, transport, limiter, permits, .. } = &*self.0;
         let cost = if matches!(transport, Transport::Mock(_)) { Cost::Free } else { Cost::Billed };
         let (mut first_send, mut failures, mut strikes) = (None, 0, 0);
         let mut streams = config.stream && call.as_ref().is_some_and(|call| call.streams());

@@ -159,8 +159,13 @@ fn make_room(app: &App, events: usize) -> Result<(), Problem> {
 async fn submit(app: &App, agent: &str, events: Vec<Event>) -> Result<Response, Problem> {
     let names: Vec<_> = events.iter().map(|event| (event.id.clone(), event.key.clone())).collect();
     let (mut items, mut refusal) = (Vec::with_capacity(names.len()), None);
-    for (admission, (id, key)) in app.runner.submit_all(agent, events).await?.into_iter().zip(names)
-    {
+    let admissions = app.runner.submit_all(agent, events).await.map_err(|error| match &error {
+        RunnerError::QueueFull { key, limit } if names.iter().filter(|(_, of)| of == key).count() > limit + 1 => {
+            Problem::too_large(format_args!("key {key:?} has more events here than its queue holds, which is {limit} (`limits.queue`); send fewer at a time"))
+        }
+        _ => error.into(),
+    })?;
+    for (admission, (id, key)) in admissions.into_iter().zip(names) {
         let (activation, status) = match admission {
             Admission::Accepted(activation) => (activation, Fate::Accepted),
             Admission::Duplicate(first) => (first, Fate::Duplicate),

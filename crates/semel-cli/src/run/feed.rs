@@ -148,12 +148,8 @@ impl Feed<'_> {
     fn count(&self, admission: Admission, (line, event): Located) {
         let mut tally = self.session.tally.borrow_mut();
         tally.unread = tally.unread.saturating_sub(1);
-        if let (None, Admission::Accepted(id) | Admission::Duplicate(id)) =
-            (&self.session.server, admission)
-        {
-            let mut given = self.session.given.borrow_mut();
-            let last = given.entry(event.key.clone()).or_insert(id);
-            *last = id.max(*last);
+        if let (None, Admission::Accepted(id)) = (&self.session.server, admission) {
+            self.session.given.borrow_mut().insert(event.key.clone(), id);
         }
         match (admission, event.id) {
             (Admission::Conflict(_), Some(id)) => {

@@ -52,9 +52,11 @@ impl Session<'_> {
             }
             Ok(())
         };
+        // Of events that an earlier run gave, it does not know the activations.
+        let knows_its_own = self.run.events.is_some() && self.tally.borrow().seen == 0;
         tokio::select! {
             settled = self.runner.settle(self.run.linger) => Ok(settled?),
-            done = own, if self.run.events.is_some() => done,
+            done = own, if knows_its_own => done,
         }
     }
 

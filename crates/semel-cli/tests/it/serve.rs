@@ -74,8 +74,10 @@ fn events_are_taken_refused_and_paged() {
     // A client that sends all of this again must not double its first events.
     served.ask(SEND, r#"{"key":"z"}{"key":"p"}{"key":"p"}"#).is(429);
     assert_eq!(served.get("/v1/keys?key=z")["items"], json!([]));
-    served.ask(SEND, r#"{"key":"p","id":1}"#).is(202);
-    served.ask(SEND, r#"{"key":"p","id":1}"#).is(202);
+    served.ask(SEND, &r#"{"key":"p"}"#.repeat(3)).is(413);
+    for _ in 0..2 {
+        served.ask(SEND, &r#"{"key":"p","id":1}"#.repeat(3)).is(202);
+    }
 
     wait_until(|| served.get("/v1/status")["completed"] == 2);
     let first = served.get("/v1/agents/echo/outputs");

@@ -132,6 +132,7 @@ pub(super) struct Owner<'a> {
 impl Wait {
     pub(super) fn open(mut intent: Intent, owner: &mut Owner<'_>, out: &mut Move<'_>) -> Self {
         let call = Digest::of(&(&intent.tool, intent.arguments.unordered()));
+        out.write(Slot::Intent(intent.id), &intent);
         let mut note = None;
         if let Request::Effect(effect) = &mut intent.request
             && owner.doubts.contains(&call)
@@ -140,7 +141,6 @@ impl Wait {
             note =
                 Some("an earlier call with these arguments may already have taken effect".into());
         }
-        out.write(Slot::Intent(intent.id), &intent);
         let Intent { id, tool, request, .. } = intent;
         let (deadline, next_try, tries, first_sent, expiry) = Default::default();
         let mut wait = Self {

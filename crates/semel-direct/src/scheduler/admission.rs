@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use semel_core::machine::{Input, Outcome, Ticket};
 use semel_core::record::{self, Admitted, Slot};
 use semel_core::{ActivationId, Digest, Event, Key, StepKind};
@@ -60,23 +60,24 @@ impl Scheduler {
         events: &[Event],
         limit: usize,
     ) -> Result<Option<Key>, Fault> {
-        let mut counts = HashMap::<_, u64>::default();
-        for event in events {
-            let id = self.key_id(agent, &event.key);
-            let state = self.key(id)?.map(|record| &record.state);
-            let (queued, is_idle) =
-                state.map_or((0, true), |state| (state.queued, state.current.is_none()));
-            let count = counts.entry(id).or_default();
-            *count += 1;
-            if queued + *count > limit as u64 + u64::from(is_idle) {
-                match &event.id {
-                    Some(event)
-                        if self.pending.get::<u64>(&Address::seen(id, event))?.is_some() =>
-                    {
-                        *count -= 1
-                    }
-                    _ => return Ok(Some(event.key.clone())),
-                }
+        let mut groups = HashMap::<_, Vec<_>>::default();
+        events.iter().for_each(|event| groups.entry(&event.key).or_default().push(&event.id));
+        for (key, ids) in groups {
+            let id = self.key_id(agent, key);
+            let busy =
+                self.key(id)?.map(|record| &record.state).filter(|state| state.current.is_some());
+            let room = busy.map_or(limit.saturating_add(1), |state| {
+                limit.saturating_sub(state.queued as usize)
+            });
+            if ids.len() <= room {
+                continue;
+            }
+            let mut new = ids.iter().filter(|id| id.is_none()).count();
+            for event in ids.into_iter().flatten().collect::<HashSet<_>>() {
+                new += usize::from(self.pending.get::<u64>(&Address::seen(id, event))?.is_none());
+            }
+            if new > room {
+                return Ok(Some(key.clone()));
             }
         }
         Ok(None)

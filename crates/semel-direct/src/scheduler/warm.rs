@@ -77,6 +77,7 @@ impl WarmKeys {
         );
         if let Some((warm, _)) = self.keys.peek(&key).filter(|_| is_read) {
             warm.put(slot, value);
+            self.recount(key);
         }
     }
 

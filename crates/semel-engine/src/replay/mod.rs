@@ -12,7 +12,7 @@ pub use difference::Difference;
 use difference::spread;
 use semel_core::host::{Attempt, Start};
 use semel_core::machine::MemoryState;
-use semel_core::{Answer, Definition, Error, Intent};
+use semel_core::{Answer, Definition, Error, Intent, Request};
 use stage::Stage;
 
 use crate::driver::{self, Leash};
@@ -98,7 +98,8 @@ async fn follow(agent: &Arc<Definition>, stage: &Arc<Stage>) -> Result<Option<Di
         for intent in &commit.intents {
             match case.intent(intent.id) {
                 Some((recorded, _))
-                    if (recorded.request, recorded.commits) == (intent.request, commits) => {}
+                    if recorded.commits == commits
+                        && is_alike(recorded.request, intent.request) => {}
                 Some((recorded, _)) => {
                     return Ok(Some(Difference::of_intents(Some(recorded), Some(intent))));
                 }
@@ -121,4 +122,14 @@ async fn follow(agent: &Arc<Definition>, stage: &Arc<Stage>) -> Result<Option<Di
         stage.write(commit.writes);
     }
     Ok(None)
+}
+
+/// An agent may work out how long to wait from the real time, so that is not compared.
+fn is_alike(recorded: Request, now: Request) -> bool {
+    match (recorded, now) {
+        (Request::Sleep(_), Request::Sleep(_)) => true,
+        (Request::Approval(a), Request::Approval(b))
+        | (Request::Question(a), Request::Question(b)) => a.on_timeout == b.on_timeout,
+        _ => recorded == now,
+    }
 }

@@ -236,3 +236,25 @@ async fn an_attempt_that_has_lost_its_key_can_write_nothing() {
         (vec![1], steps, 0)
     );
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn an_agent_that_blocks_its_thread_holds_up_no_sync() {
+    let (open, gate) = std::sync::mpsc::channel();
+    let gate = parking_lot::Mutex::new(gate);
+    let agent = Definition::from_fn("blocks", move |_, _| {
+        std::future::ready(Ok(gate.lock().recv_timeout(std::time::Duration::from_secs(30)).is_ok()))
+    });
+    let store = Arc::new(store::MemoryStore::default());
+    let runner = Arc::new(direct::Direct::start(store, [agent], Default::default()).await.unwrap());
+    for id in 0..50_u64 {
+        let (sender, event) = (runner.clone(), Event::new("a", json!({})).with_id(id));
+        let sent = event.clone();
+        // On a worker, as a request's handler is, and with the answer heard away from it.
+        let position = runner.position().await.unwrap();
+        tokio::spawn(async move { sender.submit("blocks", vec![sent], None).await });
+        runner.wait_for_steps(position).await.unwrap();
+        open.send(()).unwrap();
+        let outcome = runner.call("blocks", event).await.unwrap();
+        assert_eq!(outcome, Outcome::Completed { output: json!(true).into(), context: None });
+    }
+}
