@@ -70,10 +70,9 @@ fn body(file: &Value, vector: &Value) {
     );
     trust.verify_request(request).unwrap();
     let mut served = request.clone();
-    served
-        .as_object_mut()
-        .unwrap()
-        .extend(vector["registry_assigned"].as_object().unwrap().clone());
+    let assigned = vector["registry_assigned"].as_object().unwrap().clone();
+    // A note there is for the reader of the vector.
+    served.as_object_mut().unwrap().extend(assigned.into_iter().filter(|(name, _)| name != "note"));
     let context = trust.verify(served).unwrap();
     if content["type"] == "key-revocation" {
         assert_eq!(context.evidence().key_fingerprint, file["test_keypair"]["key_fingerprint"]);
